@@ -1,0 +1,5 @@
+//! The node daemon: `units` and `meters` are read into the `ledger`, which `metrics` exposes.
+
+pub mod finding;
+pub mod kernel_file;
+pub mod paths;

@@ -1,0 +1,1 @@
+//! The updater: joins counters, scheduler records and grid data into the job database.
