@@ -22,11 +22,7 @@ pub enum Status {
 
 impl Finding {
     pub fn found(subject: impl Into<String>, detail: impl Into<String>) -> Self {
-        Self {
-            subject: subject.into(),
-            status: Status::Found,
-            detail: detail.into(),
-        }
+        Self { subject: subject.into(), status: Status::Found, detail: detail.into() }
     }
 
     pub fn absent(
@@ -34,10 +30,7 @@ impl Finding {
         detail: impl Into<String>,
         cure: impl Into<String>,
     ) -> Self {
-        Self {
-            status: Status::Absent { cure: cure.into() },
-            ..Self::found(subject, detail)
-        }
+        Self { status: Status::Absent { cure: cure.into() }, ..Self::found(subject, detail) }
     }
 
     pub fn broken(
@@ -45,9 +38,6 @@ impl Finding {
         detail: impl Into<String>,
         cure: impl Into<String>,
     ) -> Self {
-        Self {
-            status: Status::Broken { cure: cure.into() },
-            ..Self::found(subject, detail)
-        }
+        Self { status: Status::Broken { cure: cure.into() }, ..Self::found(subject, detail) }
     }
 }

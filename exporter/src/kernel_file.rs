@@ -70,17 +70,12 @@ impl KernelFile {
 
 /// Whether an error says that the file's cgroup or device has been removed.
 pub fn is_gone(error: &io::Error) -> bool {
-    matches!(
-        error.raw_os_error(),
-        Some(libc::ENOENT | libc::ENODEV | libc::ESRCH)
-    )
+    matches!(error.raw_os_error(), Some(libc::ENOENT | libc::ENODEV | libc::ESRCH))
 }
 
 /// The value after `key` in a file of `key value` lines.
 pub fn keyed<T: FromStr>(text: &str, key: &str) -> Option<T> {
-    let rest = text
-        .lines()
-        .find_map(|line| line.strip_prefix(key)?.strip_prefix([' ', '\t']))?;
+    let rest = text.lines().find_map(|line| line.strip_prefix(key)?.strip_prefix([' ', '\t']))?;
     rest.split_ascii_whitespace().next()?.parse().ok()
 }
 
@@ -127,13 +122,7 @@ mod tests {
     fn reads_a_file_larger_than_the_buffer() {
         let file = tempfile::NamedTempFile::new().unwrap();
         fs::write(file.path(), "x".repeat(100_000)).unwrap();
-        assert_eq!(
-            KernelFile::open(file.path())
-                .unwrap()
-                .read(str::len)
-                .unwrap(),
-            100_000
-        );
+        assert_eq!(KernelFile::open(file.path()).unwrap().read(str::len).unwrap(), 100_000);
     }
 
     #[test]

@@ -13,10 +13,6 @@ pub struct Paths {
     #[arg(long = "path.sysfs", default_value = "/sys", value_name = "DIR")]
     pub sysfs: PathBuf,
     /// Where the cgroup hierarchies are mounted
-    #[arg(
-        long = "path.cgroupfs",
-        default_value = "/sys/fs/cgroup",
-        value_name = "DIR"
-    )]
+    #[arg(long = "path.cgroupfs", default_value = "/sys/fs/cgroup", value_name = "DIR")]
     pub cgroupfs: PathBuf,
 }
