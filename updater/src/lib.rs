@@ -1,1 +1,3 @@
 //! The updater: joins counters, scheduler records and grid data into the job database.
+
+pub mod sources;

@@ -1,0 +1,100 @@
+//! Schedulers' records of who ran what, where and when.
+
+pub mod hostlist;
+
+use std::time::Duration;
+
+use anyhow::Result;
+use jiff::Timestamp;
+use joulebook_common::energy::Microjoules;
+
+use self::hostlist::Hostlist;
+
+/// One run of a job, as its scheduler tells it. Text that the scheduler does not give is empty.
+///
+/// A run is (cluster, `id`, `start`): a later record with the same key replaces the earlier one.
+/// So a requeued job is several runs, and a resized one stays one, with its first start and all the
+/// nodes that it ever held. A job that never started is no run.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Run {
+    /// The `uuid` label of the run's series.
+    pub id: String,
+    /// The id that users know, where it differs: `10_3` for an array's task.
+    pub display_id: Option<String>,
+    pub name: String,
+    pub user: String,
+    pub uid: Option<u32>,
+    pub group: String,
+    pub gid: Option<u32>,
+    pub project: String,
+    pub partition: String,
+    pub qos: String,
+    pub reservation: String,
+    pub wckey: String,
+    pub comment: String,
+    pub workdir: String,
+    pub submit: Option<Timestamp>,
+    /// Kept to the millisecond, as are the other times.
+    pub start: Timestamp,
+    /// `None` while it runs.
+    pub end: Option<Timestamp>,
+    /// The part of the time between start and end that does not count as elapsed.
+    pub suspended: Duration,
+    pub time_limit: Option<Duration>,
+    /// The scheduler's own words, such as `CANCELLED by 1002`.
+    pub state: String,
+    pub exit_code: String,
+    pub nodes: Hostlist,
+    pub allocation: Allocation,
+    /// The scheduler's name for its cluster: the `manager_cluster` label of the run's series.
+    pub cluster_name: Option<String>,
+    /// The scheduler's own figure. Give it only where it is this run's alone: whole, unshared nodes.
+    pub energy: Option<Microjoules>,
+}
+
+/// What a run holds, over all its nodes.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Allocation {
+    pub nodes: u32,
+    pub cpus: u32,
+    pub memory_bytes: Option<u64>,
+    pub gpus: u32,
+    pub gpu_type: String,
+    pub billing: Option<u64>,
+}
+
+/// Where a source goes on reading.
+#[derive(Clone, Copy, Debug)]
+pub enum Resume<'a> {
+    /// The first read: every run that was alive at or after this time.
+    From(Timestamp),
+    /// What the last successful read returned.
+    Cursor(&'a str),
+}
+
+/// How far one read came.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Progress {
+    /// Stored once the slice's runs are, and opaque to all but the source.
+    pub cursor: String,
+    /// The time that the slice reaches. The source has caught up when this is the `now` it was given.
+    pub until: Timestamp,
+}
+
+/// Takes each run as it is read. Its error ends the read.
+pub type Sink<'a> = &'a mut dyn FnMut(Run) -> Result<()>;
+
+/// A scheduler. Runs are streamed, so memory does not grow with their number, and to give one twice
+/// is harmless.
+pub trait JobSource: Send {
+    /// Gives the runs that started, changed or ended in the next slice of time, which ends no later
+    /// than `now`. It is called again until [`Progress::until`] reaches `now`.
+    fn read(&mut self, resume: Resume, now: Timestamp, sink: Sink) -> Result<Progress>;
+
+    /// Gives the runs of jobs that a node has seen since `since` and that `read` has not given.
+    /// The ids come from labels, so they can be any text. A source that cannot be asked gives none.
+    fn find(&mut self, ids: &[String], since: Timestamp, sink: Sink) -> Result<()>;
+
+    /// Tries the scheduler and says in one line what was found. Fails where it would mislead.
+    fn check(&mut self) -> Result<String>;
+}
