@@ -6,3 +6,4 @@ pub mod manager;
 pub mod page;
 pub mod series;
 pub mod source;
+pub mod testing;

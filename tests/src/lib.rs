@@ -1,1 +1,20 @@
-//! What the end-to-end tests and benchmarks share.
+//! What the end-to-end tests and benchmarks share. Its functions panic where they fail.
+
+pub mod binaries;
+pub mod net;
+pub mod process;
+pub mod prometheus;
+pub mod remote_write;
+pub mod scrape;
+
+pub use joulebook_common::testing::{cannot_run, wait_for, wait_until};
+
+/// Panics unless `actual` is within `tolerance` (0.01 is 1%) of `expected`.
+#[track_caller]
+pub fn assert_near(what: &str, actual: f64, expected: f64, tolerance: f64) {
+    assert!(
+        (actual - expected).abs() <= tolerance * expected.abs(),
+        "{what} is {actual}, not within {}% of {expected}",
+        tolerance * 100.0
+    );
+}

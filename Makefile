@@ -1,0 +1,32 @@
+# docs/testing.md describes these targets.
+
+PYTHON_SOURCES := $(wildcard scripts/*.py)
+RULE_TESTS := $(wildcard rules/*_test.yml rules/tests/*.yml)
+SHELL_SOURCES := .ci/run $(wildcard scripts/*.sh tests/lab/*.sh)
+export PATH := $(PATH):/usr/sbin:/sbin:$(CURDIR)/target/python/bin
+
+.PHONY: build test install-test-tools lint test-rules
+
+build:
+	cargo build --release --locked -p joulebook -p joulebook-exporter
+
+test: install-test-tools lint test-rules
+	cargo test --workspace --locked --no-fail-fast
+
+install-test-tools:
+	scripts/install-test-tools.sh
+
+lint: install-test-tools
+	cargo fmt --all --check
+	shellcheck --external-sources $(SHELL_SOURCES)
+ifneq ($(PYTHON_SOURCES),)
+	ruff check --no-cache $(PYTHON_SOURCES)
+	ruff format --no-cache --check $(PYTHON_SOURCES)
+	mypy --strict --cache-dir target/mypy $(PYTHON_SOURCES)
+endif
+	cargo clippy --workspace --all-targets --locked -- -D warnings
+
+test-rules: install-test-tools
+ifneq ($(RULE_TESTS),)
+	promtool test rules $(RULE_TESTS)
+endif
