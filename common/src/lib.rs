@@ -1,6 +1,7 @@
 //! What joulebook's exporter and updater share.
 
 pub mod energy;
+pub mod hostlist;
 pub mod logging;
 pub mod manager;
 pub mod page;

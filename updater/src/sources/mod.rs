@@ -1,6 +1,6 @@
 //! Schedulers' records of who ran what, where and when.
 
-pub mod hostlist;
+pub use joulebook_common::hostlist;
 
 use std::time::Duration;
 
