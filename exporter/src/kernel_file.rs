@@ -43,6 +43,11 @@ impl KernelFile {
         self.file = None;
     }
 
+    /// False for an ordinary file that stands in for the kernel's.
+    pub fn is_the_kernels(&self) -> bool {
+        !self.replaceable
+    }
+
     pub fn path(&self) -> &std::path::Path {
         &self.path
     }

@@ -2,4 +2,5 @@
 
 pub mod finding;
 pub mod kernel_file;
+pub mod meters;
 pub mod paths;
