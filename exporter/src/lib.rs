@@ -4,3 +4,4 @@ pub mod finding;
 pub mod kernel_file;
 pub mod meters;
 pub mod paths;
+pub mod slurm_controller;
