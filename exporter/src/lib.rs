@@ -2,6 +2,8 @@
 
 pub mod finding;
 pub mod kernel_file;
+pub mod ledger;
 pub mod meters;
+pub mod metrics;
 pub mod paths;
 pub mod slurm_controller;

@@ -1,0 +1,71 @@
+//! How long a finished run stays on offer.
+
+use std::time::Duration;
+
+use joulebook_common::manager::Manager;
+
+use super::{Ending, Ledger, Run};
+
+/// A run is let go once a real scraper has carried its final values this long and this often. One
+/// scrape is not enough: it may have timed out, or been made by a Prometheus that then crashed.
+const CARRY_FOR: Duration = Duration::from_secs(5 * 60);
+const CARRY_SCRAPES: u8 = 3;
+/// A longer pause between two scrapes is an outage, and only this much of it counts as carrying.
+const LONGEST_SCRAPE_INTERVAL: Duration = Duration::from_secs(2 * 60);
+const LONGEST_OFFER: Duration = Duration::from_secs(7 * 24 * 3600);
+pub const DEFAULT_MAX_FINISHED: usize = 10_000;
+
+impl Ledger {
+    /// Notes that a real scraper is being served, `since_last` after the one before.
+    pub fn note_scrape(&mut self, since_last: Duration) {
+        let step = millis(since_last.min(LONGEST_SCRAPE_INTERVAL));
+        for ending in self.closed_endings() {
+            if ending.scrapes > 0 {
+                ending.carried_millis = ending.carried_millis.saturating_add(step);
+            }
+            ending.scrapes = ending.scrapes.saturating_add(1);
+        }
+    }
+
+    /// Lets go of finished runs that have been carried or are past a limit, `elapsed` after the
+    /// call before.
+    pub fn expire(&mut self, elapsed: Duration, max_finished: usize) {
+        for ending in self.closed_endings() {
+            ending.offered_millis = ending.offered_millis.saturating_add(millis(elapsed));
+        }
+        self.let_go(usize::MAX, |_, ending| {
+            (ending.scrapes > CARRY_SCRAPES && ending.carried_millis >= millis(CARRY_FOR))
+                || ending.offered_millis >= millis(LONGEST_OFFER)
+        });
+
+        // What was scraped goes first. Anyone can start local jobs, so they never displace others.
+        let finished = self.runs.iter().filter(|run| run.is_final()).count();
+        let mut excess = finished.saturating_sub(max_finished);
+        excess -= self.let_go(excess, |_, ending| ending.scrapes > 0);
+        excess -= self.let_go(excess, |run, _| run.name.manager == Manager::Local);
+        self.let_go(excess, |_, _| true);
+    }
+
+    /// Removes up to `most` finished runs that `chosen` accepts, oldest first, and counts them.
+    fn let_go(&mut self, most: usize, chosen: impl Fn(&Run, &Ending) -> bool) -> usize {
+        let mut removed = 0;
+        if most > 0 {
+            self.runs.retain(|run| {
+                let Some(ending) = run.ending.filter(|ending| ending.closed) else { return true };
+                let goes = removed < most && chosen(run, &ending);
+                removed += usize::from(goes);
+                self.dropped_runs += u64::from(goes && ending.scrapes == 0);
+                !goes
+            });
+        }
+        removed
+    }
+
+    fn closed_endings(&mut self) -> impl Iterator<Item = &mut Ending> {
+        self.runs.iter_mut().filter_map(|run| run.ending.as_mut()).filter(|ending| ending.closed)
+    }
+}
+
+fn millis(time: Duration) -> u32 {
+    time.as_millis().try_into().unwrap_or(u32::MAX)
+}

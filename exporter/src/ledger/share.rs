@@ -1,0 +1,124 @@
+//! Shares one tick's host energy: the floor by allocation, the rest by CPU time and memory.
+
+use std::time::Duration;
+
+use joulebook_common::energy::{Microjoules, Pot};
+use serde::{Deserialize, Serialize};
+
+use super::{Floor, RunKey};
+use crate::meters::HostEnergy;
+
+/// `/proc/stat` counts in steps of 10 ms a CPU, so it can trail the cgroups' counters by that much.
+const NODE_CPU_LAG: Duration = Duration::from_millis(20);
+
+/// The whole node during a tick.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct NodeUsage {
+    pub cpus: u32,
+    /// CPU time spent on anything, jobs included.
+    pub busy: Duration,
+    pub memory_total: u64,
+    pub memory_used: u64,
+}
+
+/// One run during a tick.
+#[derive(Clone, Copy, Debug)]
+pub struct RunUsage {
+    pub key: RunKey,
+    /// For how much of the tick the run was there.
+    pub present: Duration,
+    pub cpu: Duration,
+    pub memory: Option<u64>,
+    pub memory_peak: Option<u64>,
+    pub hold: Hold,
+}
+
+/// What a run keeps others from using.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Hold {
+    /// What the scheduler gave it. `memory` is `None` where it is not limited.
+    Allocated { cpus: u32, memory: Option<u64> },
+    /// It has no allocation: it holds the CPUs it uses and at least one, out of those left over.
+    WhatItUses,
+}
+
+#[derive(Debug)]
+pub(super) struct Shares {
+    /// In the order of the tick's runs.
+    pub runs: Vec<Microjoules>,
+    pub idle: Microjoules,
+    pub system: Microjoules,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub(super) struct Sharer {
+    /// Jobs' CPU time that the node's counter has yet to show. Without it, every late step of that
+    /// counter would look like work outside jobs.
+    cpu_lead: Duration,
+}
+
+impl Sharer {
+    pub fn share(
+        &mut self,
+        energy: &HostEnergy,
+        floor: Floor,
+        elapsed: Duration,
+        node: &NodeUsage,
+        runs: &[RunUsage],
+    ) -> Shares {
+        let fixed = floor.power.over(elapsed).min(energy.total);
+        let dynamic = energy.total.saturating_sub(fixed);
+        let dynamic_dram = match floor.dram {
+            Some(dram_floor) => energy.dram.saturating_sub(dram_floor.over(elapsed)).min(dynamic),
+            None => dynamic.part(energy.dram.joules() / energy.total.joules()),
+        };
+        let mut by_allocation = Pot::new(fixed);
+        let mut by_memory = Pot::new(dynamic_dram);
+        let mut by_cpu = Pot::new(dynamic.saturating_sub(dynamic_dram));
+
+        let presence = |run: &RunUsage| run.present.div_duration_f64(elapsed).min(1.0);
+        let memory = |run: &RunUsage| run.memory.unwrap_or(0) as f64 * presence(run);
+        let all_memory = runs.iter().map(memory).sum::<f64>().max(node.memory_used as f64);
+        let all_cpu = self.all_cpu(node, runs);
+
+        let held = |run: &RunUsage| held_fraction(run, node) * presence(run);
+        let (allocated, spare) =
+            runs.iter().fold((0.0, 0.0), |(allocated, spare), run| match run.hold {
+                Hold::Allocated { .. } => (allocated + held(run), spare),
+                Hold::WhatItUses => (allocated, spare + held(run)),
+            });
+        let allocated_scale = 1.0 / f64::max(allocated, 1.0);
+        let spare_scale = ((1.0 - allocated).max(0.0) / spare).min(1.0);
+
+        let runs = runs.iter().map(|run| {
+            let scale = if run.hold == Hold::WhatItUses { spare_scale } else { allocated_scale };
+            by_allocation.take(held(run) * scale)
+                + by_memory.take(memory(run) / all_memory)
+                + by_cpu.take(run.cpu.div_duration_f64(all_cpu))
+        });
+        Shares {
+            runs: runs.collect(),
+            idle: by_allocation.rest(),
+            system: by_memory.rest() + by_cpu.rest(),
+        }
+    }
+
+    /// The jobs' CPU time plus that of the work outside them.
+    fn all_cpu(&mut self, node: &NodeUsage, runs: &[RunUsage]) -> Duration {
+        let jobs = runs.iter().fold(Duration::ZERO, |sum, run| sum.saturating_add(run.cpu));
+        let expected = jobs.saturating_add(self.cpu_lead);
+        self.cpu_lead = expected.saturating_sub(node.busy).min(NODE_CPU_LAG * node.cpus);
+        jobs.saturating_add(node.busy.saturating_sub(expected))
+    }
+}
+
+/// The larger of a run's fractions of the CPUs and of the memory.
+fn held_fraction(run: &RunUsage, node: &NodeUsage) -> f64 {
+    let (cpus, memory) = match run.hold {
+        Hold::Allocated { cpus, memory } => (f64::from(cpus), memory),
+        Hold::WhatItUses => (run.cpu.div_duration_f64(run.present).max(1.0), None),
+    };
+    let memory = memory.filter(|_| node.memory_total > 0);
+    let of_memory = memory.map_or(0.0, |bytes| bytes as f64 / node.memory_total as f64);
+    (cpus / f64::from(node.cpus.max(1))).max(of_memory).min(1.0)
+}
