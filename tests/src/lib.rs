@@ -1,6 +1,7 @@
 //! What the end-to-end tests and benchmarks share. Its functions panic where they fail.
 
 pub mod binaries;
+pub mod fake_slurm;
 pub mod net;
 pub mod process;
 pub mod prometheus;

@@ -1,5 +1,9 @@
 //! Schedulers' records of who ran what, where and when.
 
+pub mod local;
+mod rejects;
+pub mod slurm;
+
 pub use joulebook_common::hostlist;
 
 use std::time::Duration;
@@ -7,6 +11,7 @@ use std::time::Duration;
 use anyhow::Result;
 use jiff::Timestamp;
 use joulebook_common::energy::Microjoules;
+use joulebook_common::source::Source;
 
 use self::hostlist::Hostlist;
 
@@ -50,6 +55,8 @@ pub struct Run {
     pub cluster_name: Option<String>,
     /// The scheduler's own figure. Give it only where it is this run's alone: whole, unshared nodes.
     pub energy: Option<Microjoules>,
+    /// The meter or model behind `energy`, where the scheduler names it.
+    pub energy_source: Option<Source>,
 }
 
 /// What a run holds, over all its nodes.
@@ -97,4 +104,15 @@ pub trait JobSource: Send {
 
     /// Tries the scheduler and says in one line what was found. Fails where it would mislead.
     fn check(&mut self) -> Result<String>;
+
+    /// How many records it has skipped as unreadable, and named in the log.
+    fn rejected(&self) -> u64 {
+        0
+    }
+}
+
+/// The number itself where the system knows no such user.
+fn user_name(uid: u32) -> String {
+    let user = uzers::get_user_by_uid(uid);
+    user.map_or_else(|| uid.to_string(), |user| user.name().to_string_lossy().into_owned())
 }

@@ -1,0 +1,166 @@
+//! Commands started with `joulebook run`, read from the log that it writes.
+
+mod record;
+mod tail;
+#[cfg(test)]
+mod tests;
+
+use std::collections::BTreeMap;
+use std::fs::File;
+use std::io::ErrorKind;
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+use jiff::Timestamp;
+use joulebook_common::energy::Microjoules;
+use rustix::fs::OFlags;
+
+pub use self::record::{End, Energy, Exit, Record, append, default_path};
+use super::hostlist::Hostlist;
+use super::rejects::Rejects;
+use super::{Allocation, JobSource, Progress, Resume, Run, Sink};
+
+/// How far each file has been read, by its name.
+type Cursor = BTreeMap<String, tail::Position>;
+
+pub struct Local {
+    /// A log, or a folder with one for each user.
+    path: PathBuf,
+    rejects: Rejects,
+}
+
+impl Local {
+    pub fn new(path: PathBuf) -> Self {
+        Self { path, rejects: Rejects::default() }
+    }
+
+    /// There is none before the first run.
+    fn logs(&self) -> Result<Vec<PathBuf>> {
+        let entries = self.path.read_dir().and_then(Iterator::collect::<Result<Vec<_>, _>>);
+        match entries {
+            Ok(entries) => {
+                let is_log = |path: &PathBuf| path.extension().is_some_and(|end| end == "jsonl");
+                Ok(entries.iter().map(|entry| entry.path()).filter(is_log).collect())
+            }
+            Err(error) if error.kind() == ErrorKind::NotADirectory => Ok(vec![self.path.clone()]),
+            Err(error) if error.kind() == ErrorKind::NotFound => Ok(Vec::new()),
+            Err(error) => Err(error).context(format!("cannot read {}", self.path.display())),
+        }
+    }
+
+    /// Refuses a file whose lines could be anyone's but its owner's.
+    fn open(&self, log: &Path) -> Result<File> {
+        let open = || {
+            let links = if log == self.path { OFlags::empty() } else { OFlags::NOFOLLOW };
+            let flags = (links | OFlags::NONBLOCK).bits() as i32;
+            let file = File::options().read(true).custom_flags(flags).open(log)?;
+            let metadata = file.metadata()?;
+            ensure!(metadata.is_file(), "it is not a plain file");
+            ensure!(metadata.mode() & 0o002 == 0, "any user can write to it");
+            Ok(file)
+        };
+        open().with_context(|| format!("cannot use {}", log.display()))
+    }
+}
+
+impl JobSource for Local {
+    /// The first read takes the whole log: its runs carry their own energy, however old they are.
+    fn read(&mut self, resume: Resume, now: Timestamp, sink: Sink) -> Result<Progress> {
+        let last: Cursor = match resume {
+            Resume::From(_) => Cursor::new(),
+            Resume::Cursor(text) => {
+                serde_json::from_str(text).context("the stored cursor is not one of a local log")?
+            }
+        };
+        let mut next = Cursor::new();
+        for log in self.logs()? {
+            let name = log.file_name().unwrap_or_default().to_string_lossy().into_owned();
+            let position = next.entry(name.clone()).or_default();
+            *position = last.get(&name).copied().unwrap_or_default();
+            let file = match self.open(&log) {
+                // One user's file holds up nobody else's.
+                Err(error) if log != self.path => {
+                    self.rejects.add("a whole log", &error);
+                    continue;
+                }
+                file => file?,
+            };
+            let owner = owner_of(&file)?;
+            *position = tail::read(&file, *position, |number, line| {
+                match line.and_then(|line| parse(line, &owner)) {
+                    Ok(run) => return run.map_or(Ok(()), &mut *sink),
+                    Err(cause) => self.rejects.add(&format!("{}:{number}", log.display()), &cause),
+                }
+                Ok(())
+            })?;
+        }
+        Ok(Progress { cursor: serde_json::to_string(&next)?, until: now })
+    }
+
+    fn find(&mut self, _ids: &[String], _since: Timestamp, _sink: Sink) -> Result<()> {
+        Ok(())
+    }
+
+    fn check(&mut self) -> Result<String> {
+        let logs = self.logs()?;
+        logs.iter().try_for_each(|log| self.open(log).map(drop))?;
+        let path = self.path.display();
+        Ok(match logs.len() {
+            0 => format!("no run has been logged in {path} yet"),
+            1 => format!("the log in {path} is readable"),
+            count => format!("{count} logs in {path} are readable"),
+        })
+    }
+
+    fn rejected(&self) -> u64 {
+        self.rejects.count()
+    }
+}
+
+/// What all the runs of a file have in common.
+fn owner_of(file: &File) -> Result<Run> {
+    let uid = file.metadata()?.uid();
+    // A file's own group may be its folder's.
+    let gid = uzers::get_user_by_uid(uid).map(|user| user.primary_group_id());
+    let group = gid.and_then(uzers::get_group_by_gid);
+    let group = group.map(|group| group.name().to_string_lossy().into_owned()).unwrap_or_default();
+    let user = super::user_name(uid);
+    // Members of a project see its totals, so users share none.
+    Ok(Run { project: user.clone(), user, uid: Some(uid), group, gid, ..Run::default() })
+}
+
+/// `None` for an empty line.
+fn parse(line: &[u8], owner: &Run) -> Result<Option<Run>> {
+    let line = line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(line).trim_ascii();
+    if line.is_empty() {
+        return Ok(None);
+    }
+    let Record { id, name, workdir, host, start, cpus, end } = serde_json::from_slice(line)?;
+    ensure!(!id.is_empty(), "the id is empty");
+    let energy = end.as_ref().and_then(|end| end.energy);
+    ensure!(energy.is_none_or(|energy| energy.joules >= 0.0), "the energy is negative");
+    // As Slurm words them.
+    let (state, exit_code) = match end.as_ref().map(|end| end.exit) {
+        None => ("RUNNING", String::new()),
+        Some(Exit::Code(0)) => ("COMPLETED", "0:0".to_owned()),
+        Some(Exit::Code(code)) => ("FAILED", format!("{code}:0")),
+        Some(Exit::Signal(signal)) => ("CANCELLED", format!("0:{signal}")),
+    };
+    Ok(Some(Run {
+        id,
+        name,
+        workdir,
+        submit: Some(start),
+        start,
+        // The clock may have been set back meanwhile.
+        end: end.map(|end| end.time.max(start)),
+        state: state.to_owned(),
+        exit_code,
+        nodes: Hostlist::new(host),
+        allocation: Allocation { nodes: 1, cpus, ..Allocation::default() },
+        energy: energy.map(|energy| Microjoules::from_joules(energy.joules)),
+        energy_source: energy.map(|energy| energy.source),
+        ..owner.clone()
+    }))
+}
