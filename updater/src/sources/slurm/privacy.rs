@@ -23,8 +23,9 @@ pub fn ensure_all_jobs_are_visible(commands: &Commands) -> Result<()> {
         ask(&["--noheader", "--parsable2", "show", "user", &selection, "format=AdminLevel"]);
     if level.is_some_and(|level| !matches!(level.trim(), "Operator" | "Administrator")) {
         bail!(
-            "slurmdbd's PrivateData hides other users' jobs from {user}; to let it see them, run: \
-             sacctmgr add user {user} account=root adminlevel=operator"
+            "slurmdbd's PrivateData hides other users' jobs from {user}; to let it see them, run \
+             `sacctmgr add user {user} account=root` and \
+             `sacctmgr modify user {user} set adminlevel=operator`"
         );
     }
     Ok(())
@@ -35,9 +36,9 @@ fn hides_jobs_from(uid: u32, config: &str) -> bool {
     let slurmdbd = config.split_once("SlurmDBD configuration").map_or("", |(_, section)| section);
     let setting = |wanted: &str| {
         let mut settings = slurmdbd.lines().filter_map(|line| line.split_once('='));
-        settings.find(|(name, _)| name.trim() == wanted).map_or("", |(_, value)| value.trim())
+        settings.find(|(name, _)| name.starts_with(wanted)).map_or("", |(_, value)| value.trim())
     };
-    let is_slurm_user = setting("SlurmUserId").ends_with(&format!("({uid})"));
+    let is_slurm_user = setting("SlurmUser").ends_with(&format!("({uid})"));
     setting("PrivateData").split(',').any(|item| item.starts_with("job")) && !is_slurm_user
 }
 
@@ -50,7 +51,7 @@ mod tests {
         let config = |controller: &str, database: &str| {
             format!(
                 "PrivateData = {controller}\n\nSlurmDBD configuration:\n\
-                 PrivateData    = {database}\nSlurmUserId    = slurm(64030)\n"
+                 PrivateData    = {database}\nSlurmUser      = slurm(64030)\n"
             )
         };
         assert!(hides_jobs_from(4030, &config("none", "accounts,jobs")));
