@@ -1,3 +1,6 @@
 //! The updater: joins counters, scheduler records and grid data into the job database.
 
 pub mod sources;
+
+pub mod config;
+pub mod pricing;

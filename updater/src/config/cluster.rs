@@ -1,0 +1,113 @@
+//! An entry of `clusters`.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use anyhow::Context;
+use joulebook_common::manager::Manager;
+use joulebook_common::secret::Secret;
+use joulebook_common::web_client::{WebClientConfig, WebUrl};
+use joulebook_common::yaml::{Node, Result, Section, nearest};
+
+use super::{Site, Updater};
+
+/// Checks the keys of one manager's `extra_config`.
+type CheckExtra = fn(&mut Section) -> Result<()>;
+
+const MANAGERS: [(&str, CheckExtra); 7] = [
+    ("slurm", |_| Ok(())),
+    ("local", |_| Ok(())),
+    ("openstack", check_openstack),
+    ("k8s", check_kubernetes),
+    ("gridengine", check_accounting_log),
+    ("pbs", check_accounting_log),
+    ("lsf", check_accounting_log),
+];
+
+#[derive(Clone, Debug)]
+pub struct Cluster {
+    pub id: String,
+    pub manager_name: &'static str,
+    pub site: Arc<Site>,
+    /// In running order.
+    pub updaters: Vec<Arc<Updater>>,
+    pub cli: Cli,
+}
+
+/// How to run a scheduler's commands.
+#[derive(Clone, Debug, Default)]
+pub struct Cli {
+    /// Their folder; `None` is `PATH`.
+    pub path: Option<PathBuf>,
+    /// Any may be a secret, such as `SLURM_JWT`.
+    pub environment_variables: BTreeMap<String, Secret>,
+}
+
+impl Cluster {
+    /// Fails for a manager whose configuration loads but whose jobs cannot be read.
+    pub fn manager(&self) -> anyhow::Result<Manager> {
+        let name = self.manager_name;
+        name.parse().ok().with_context(|| format!("this release cannot read jobs from {name}"))
+    }
+
+    pub(super) fn read(
+        id: String,
+        section: &mut Section,
+        sites: &[Arc<Site>],
+        known_updaters: &[Arc<Updater>],
+    ) -> Result<Self> {
+        let managers = MANAGERS.map(|manager| (manager.0, manager));
+        let (manager_name, check_extra) = section.required("manager")?.choice(&managers)?;
+        section.section("extra_config", check_extra)?;
+        section.section("web", WebClientConfig::read)?;
+        let cli = section.section("cli", |cli| {
+            let environment_variables = cli.get("environment_variables")?.unwrap_or_default();
+            Ok(Cli { path: cli.path("path")?, environment_variables })
+        })?;
+        let mut updaters: Vec<Arc<Updater>> = Vec::new();
+        for node in section.items("updaters") {
+            let updater = find(node, "updaters", known_updaters, |updater| &updater.id)?;
+            if updaters.iter().any(|earlier| earlier.id == updater.id) {
+                return Err(node.error("this updater is listed twice"));
+            }
+            updaters.push(updater);
+        }
+        let site = match (section.node("site"), sites) {
+            (None, [only]) => only.clone(),
+            _ => find(section.required("site")?, "sites", sites, |site| &site.id)?,
+        };
+        Ok(Self { id, manager_name, site, updaters, cli })
+    }
+}
+
+fn find<T>(node: &Node, list: &str, all: &[Arc<T>], id: fn(&T) -> &str) -> Result<Arc<T>> {
+    let wanted = node.text()?.trim();
+    all.iter().find(|entry| id(entry) == wanted).cloned().ok_or_else(|| {
+        let nearest = nearest(wanted, all.iter().map(|entry| id(entry)));
+        let hint = nearest.map(|id| format!("; the nearest is {id:?}")).unwrap_or_default();
+        node.error(format!("no entry of `{list}` has the id {wanted:?}{hint}"))
+    })
+}
+
+fn check_openstack(extra: &mut Section) -> Result<()> {
+    extra.required("api_service_endpoints")?.section(|endpoints| {
+        endpoints.required("compute")?.parse::<WebUrl>()?;
+        endpoints.required("identity")?.parse::<WebUrl>()
+    })?;
+    extra.required("auth")?.entries().map(drop)
+}
+
+fn check_kubernetes(extra: &mut Section) -> Result<()> {
+    for key in ["kubeconfig_file", "ns_users_list_file"] {
+        extra.path(key)?;
+    }
+    for key in ["gpu_resource_names", "username_annotations", "project_annotations"] {
+        extra.get::<Vec<String>>(key)?;
+    }
+    Ok(())
+}
+
+fn check_accounting_log(extra: &mut Section) -> Result<()> {
+    extra.path("accounting_path").map(drop)
+}
