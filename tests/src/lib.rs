@@ -1,8 +1,11 @@
 //! What the end-to-end tests and benchmarks share. Its functions panic where they fail.
 
 pub mod binaries;
+pub mod cluster;
+pub mod exporter;
 pub mod fake_slurm;
 pub mod net;
+pub mod node;
 pub mod process;
 pub mod prometheus;
 pub mod remote_write;

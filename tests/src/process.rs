@@ -4,12 +4,18 @@ use std::fs::File;
 use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::{Child, Command, ExitStatus, Stdio};
+use std::sync::mpsc::{self, RecvTimeoutError, Sender};
+use std::thread::JoinHandle;
+use std::time::Duration;
 
 use rustix::process::Pid;
 pub use rustix::process::Signal;
 use tempfile::NamedTempFile;
 
 use crate::{wait_for, wait_until};
+
+/// A niceness.
+const FAVOURED: i32 = -15;
 
 /// A running program. It is killed when this is dropped, or when the thread that started it ends,
 /// however that happens. If the test fails, the end of its output is shown.
@@ -123,4 +129,40 @@ pub fn error_of(command: &mut Command) -> String {
 pub fn is_installed(program: impl AsRef<Path>) -> bool {
     let path = std::env::var_os("PATH").unwrap_or_default();
     std::env::split_paths(&path).any(|folder| folder.join(&program).is_file())
+}
+
+/// Puts the threads of a process ahead of a loaded machine's other work, where that is allowed.
+/// For what must notice events on time.
+pub fn favour(process_id: u32) {
+    for thread in std::fs::read_dir(format!("/proc/{process_id}/task")).into_iter().flatten() {
+        let id = thread.ok().and_then(|thread| thread.file_name().to_str()?.parse().ok());
+        if let Some(id) = id.and_then(Pid::from_raw) {
+            let _ = rustix::process::setpriority_process(Some(id), FAVOURED);
+        }
+    }
+}
+
+/// A thread that stands in for hardware. It ends when this is dropped.
+pub struct Ticker(Option<(Sender<()>, JoinHandle<()>)>);
+
+impl Ticker {
+    pub fn every(interval: Duration, mut tick: impl FnMut() + Send + 'static) -> Self {
+        let (stop, stopped) = mpsc::channel();
+        let thread = std::thread::spawn(move || {
+            let _ = rustix::process::setpriority_process(None, FAVOURED);
+            while stopped.recv_timeout(interval) == Err(RecvTimeoutError::Timeout) {
+                tick();
+            }
+        });
+        Self(Some((stop, thread)))
+    }
+}
+
+impl Drop for Ticker {
+    fn drop(&mut self) {
+        if let Some((stop, thread)) = self.0.take() {
+            drop(stop);
+            assert!(thread.join().is_ok() || std::thread::panicking(), "a ticker failed");
+        }
+    }
 }

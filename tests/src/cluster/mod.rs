@@ -1,0 +1,119 @@
+//! A cluster under simulated time, for tests and benchmarks through the real updater.
+//!
+//! Each node is the exporter's own ledger and encoder on modelled hardware. Its scrapes are
+//! remote-written to a real engine, and its jobs are told by a fake `sacct`. The same plan always
+//! gives the same samples, however the time is cut into calls of [`Cluster::run_until`].
+
+mod job;
+mod node;
+
+pub use self::job::{Job, Load, whole_node_jobs};
+use self::node::Node;
+use crate::fake_slurm::FakeSlurm;
+use crate::remote_write::Batch;
+
+/// A Unix time, or a length of time, in milliseconds.
+pub type Millis = i64;
+
+pub const MINUTE: Millis = 60_000;
+pub const SCRAPE_INTERVAL: Millis = 15_000;
+pub const CPUS: u32 = 64;
+pub const IDLE_WATTS: f64 = 150.0;
+pub const WATTS_PER_BUSY_CPU: f64 = 7.0;
+/// The CPUs that each node keeps busy outside jobs.
+pub const SYSTEM_LOAD: f64 = 0.02;
+
+/// Prometheus refuses samples that are an hour behind its newest, so the nodes keep in step.
+const STEP: Millis = 15 * MINUTE;
+const NODES_PER_WRITE: usize = 100;
+
+/// More text for a scrape, from the host name, the time and the jobs that are running there.
+pub type ExtraSeries = Box<dyn Fn(&str, Millis, &[&Job]) -> String>;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Condition {
+    Scraped,
+    /// Its ledger goes on counting.
+    Unscraped,
+    /// Its exporter comes back without a checkpoint, in a new epoch. Its jobs go on as planned.
+    Down,
+}
+
+pub struct Cluster {
+    pub slurm: FakeSlurm,
+    pub extra_series: Option<ExtraSeries>,
+    name: String,
+    /// In the order of their starts.
+    jobs: Vec<Job>,
+    nodes: Vec<Node>,
+    now: Millis,
+}
+
+impl Cluster {
+    /// `name` is Slurm's `ClusterName`. No job starts before `begin`.
+    pub fn new(name: &str, nodes: usize, begin: Millis, mut jobs: Vec<Job>) -> Self {
+        jobs.sort_by_key(|job| job.time.start);
+        let mut by_node = vec![Vec::new(); nodes];
+        for job in &jobs {
+            job.nodes.clone().for_each(|node| by_node[node].push(job.clone()));
+        }
+        let node = |(index, jobs)| Node::new(name, index, begin, jobs);
+        Self {
+            slurm: FakeSlurm::default(),
+            extra_series: None,
+            name: name.to_owned(),
+            jobs,
+            nodes: by_node.into_iter().enumerate().map(node).collect(),
+            now: begin,
+        }
+    }
+
+    /// Lets time pass, for the engine whose base URL is `url` and for `sacct`.
+    pub fn run_until(&mut self, end: Millis, url: &str) {
+        let mut batch = Batch::default();
+        while self.now < end {
+            self.now = end.min(self.now + STEP);
+            for nodes in self.nodes.chunks_mut(NODES_PER_WRITE) {
+                for node in nodes {
+                    node.run_until(self.now, self.extra_series.as_ref(), &mut batch);
+                }
+                batch.send(url);
+            }
+        }
+        self.show_jobs_as_of(end);
+    }
+
+    /// Makes `sacct` know only what had happened by `time`, as when slurmdbd is late.
+    pub fn show_jobs_as_of(&self, time: Millis) {
+        let started = self.jobs.iter().take_while(|job| job.time.start <= time);
+        self.slurm.set_rows(started.map(|job| job.sacct_row(&self.name, time)));
+    }
+
+    pub fn set_condition(&mut self, node: usize, condition: Condition) {
+        self.nodes[node].set_condition(condition, self.now);
+    }
+
+    pub fn jobs(&self) -> &[Job] {
+        &self.jobs
+    }
+
+    /// What all nodes have used. Their last scrapes are up to [`SCRAPE_INTERVAL`] behind this.
+    pub fn joules(&self) -> f64 {
+        self.nodes.iter().map(Node::joules).sum()
+    }
+}
+
+pub fn node_name(index: usize) -> String {
+    format!("node{index:05}")
+}
+
+/// What a node draws while jobs keep `busy_cpus` busy.
+pub fn node_watts(busy_cpus: f64) -> f64 {
+    IDLE_WATTS + WATTS_PER_BUSY_CPU * (busy_cpus + SYSTEM_LOAD)
+}
+
+/// All that the nodes of a job that held them whole used while it ran.
+pub fn whole_nodes_joules(job: &Job) -> f64 {
+    let busy_cpus = job.cpu_seconds(job.time.end) / job.seconds();
+    node_watts(busy_cpus) * job.seconds() * job.nodes.len() as f64
+}
