@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use jiff::Timestamp;
-use joulebook::sources::slurm::{Commands, Slurm};
+use joulebook::config::Cli;
+use joulebook::sources::slurm::Slurm;
 use joulebook::sources::{Allocation, JobSource, Resume, Run};
 use joulebook_tests::fake_slurm::{FakeSlurm, Row};
 
@@ -26,8 +27,7 @@ struct Books {
 impl Books {
     fn from(second: i64) -> Self {
         let slurm = FakeSlurm::default();
-        let source =
-            Slurm::new(Commands { folder: Some(slurm.path().into()), ..Commands::default() });
+        let source = Slurm::new(Cli { path: Some(slurm.path().into()), ..Cli::default() });
         Self { slurm, source, from: time(second), cursor: None, runs: BTreeMap::new() }
     }
 

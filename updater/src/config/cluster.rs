@@ -12,17 +12,17 @@ use joulebook_common::yaml::{Node, Result, Section, nearest};
 
 use super::{Site, Updater};
 
-/// Checks the keys of one manager's `extra_config`.
-type CheckExtra = fn(&mut Section) -> Result<()>;
+/// Reads one manager's `extra_config`, and gives its `accounting_path`.
+type ReadExtra = fn(&mut Section) -> Result<Option<PathBuf>>;
 
-const MANAGERS: [(&str, CheckExtra); 7] = [
-    ("slurm", |_| Ok(())),
-    ("local", |_| Ok(())),
-    ("openstack", check_openstack),
-    ("k8s", check_kubernetes),
-    ("gridengine", check_accounting_log),
-    ("pbs", check_accounting_log),
-    ("lsf", check_accounting_log),
+const MANAGERS: [(&str, ReadExtra); 7] = [
+    ("slurm", |_| Ok(None)),
+    ("local", read_accounting_path),
+    ("openstack", |extra| check_openstack(extra).map(|()| None)),
+    ("k8s", |extra| check_kubernetes(extra).map(|()| None)),
+    ("gridengine", read_accounting_path),
+    ("pbs", read_accounting_path),
+    ("lsf", read_accounting_path),
 ];
 
 #[derive(Clone, Debug)]
@@ -33,6 +33,8 @@ pub struct Cluster {
     /// In running order.
     pub updaters: Vec<Arc<Updater>>,
     pub cli: Cli,
+    /// Where a manager that is read from a log keeps it. `None` is that manager's default.
+    pub accounting_path: Option<PathBuf>,
 }
 
 /// How to run a scheduler's commands.
@@ -58,8 +60,8 @@ impl Cluster {
         known_updaters: &[Arc<Updater>],
     ) -> Result<Self> {
         let managers = MANAGERS.map(|manager| (manager.0, manager));
-        let (manager_name, check_extra) = section.required("manager")?.choice(&managers)?;
-        section.section("extra_config", check_extra)?;
+        let (manager_name, read_extra) = section.required("manager")?.choice(&managers)?;
+        let accounting_path = section.section("extra_config", read_extra)?;
         section.section("web", WebClientConfig::read)?;
         let cli = section.section("cli", |cli| {
             let environment_variables = cli.get("environment_variables")?.unwrap_or_default();
@@ -77,7 +79,7 @@ impl Cluster {
             (None, [only]) => only.clone(),
             _ => find(section.required("site")?, "sites", sites, |site| &site.id)?,
         };
-        Ok(Self { id, manager_name, site, updaters, cli })
+        Ok(Self { id, manager_name, site, updaters, cli, accounting_path })
     }
 }
 
@@ -108,6 +110,6 @@ fn check_kubernetes(extra: &mut Section) -> Result<()> {
     Ok(())
 }
 
-fn check_accounting_log(extra: &mut Section) -> Result<()> {
-    extra.path("accounting_path").map(drop)
+fn read_accounting_path(extra: &mut Section) -> Result<Option<PathBuf>> {
+    extra.path("accounting_path")
 }

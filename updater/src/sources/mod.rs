@@ -11,9 +11,11 @@ use std::time::Duration;
 use anyhow::Result;
 use jiff::Timestamp;
 use joulebook_common::energy::Microjoules;
+use joulebook_common::manager::Manager;
 use joulebook_common::source::Source;
 
 use self::hostlist::Hostlist;
+use crate::config::Cluster;
 
 /// One run of a job, as its scheduler tells it. Text that the scheduler does not give is empty.
 ///
@@ -109,6 +111,14 @@ pub trait JobSource: Send {
     fn rejected(&self) -> u64 {
         0
     }
+}
+
+/// The source of a cluster's jobs. Nothing is read until it is asked.
+pub fn open(cluster: &Cluster) -> Result<Box<dyn JobSource>> {
+    Ok(match cluster.manager()? {
+        Manager::Slurm => Box::new(slurm::Slurm::new(cluster.cli.clone())),
+        Manager::Local => Box::new(local::Local::new(local::path_of(Some(cluster))?)),
+    })
 }
 
 /// The number itself where the system knows no such user.

@@ -16,7 +16,7 @@ use jiff::Timestamp;
 use joulebook_common::energy::Microjoules;
 use rustix::fs::OFlags;
 
-pub use self::record::{End, Energy, Exit, Record, append, default_path};
+pub use self::record::{End, Energy, Exit, Record, append, path_of};
 use super::hostlist::Hostlist;
 use super::rejects::Rejects;
 use super::{Allocation, JobSource, Progress, Resume, Run, Sink};

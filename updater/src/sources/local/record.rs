@@ -11,6 +11,8 @@ use joulebook_common::source::Source;
 use rustix::fs::OFlags;
 use serde::{Deserialize, Serialize};
 
+use crate::config::Cluster;
+
 /// A name and a path of the longest that Linux allows fit, even with every byte escaped.
 pub const MAX_LINE_BYTES: usize = 1 << 20;
 
@@ -53,8 +55,11 @@ pub struct Energy {
     pub source: Source,
 }
 
-/// The calling user's own log.
-pub fn default_path() -> Result<PathBuf> {
+/// The log of a `local` cluster. Without one, or its `accounting_path`, the calling user's own.
+pub fn path_of(cluster: Option<&Cluster>) -> Result<PathBuf> {
+    if let Some(path) = cluster.and_then(|cluster| cluster.accounting_path.clone()) {
+        return Ok(path);
+    }
     let state = std::env::var_os("XDG_STATE_HOME").map(PathBuf::from);
     let state = state.filter(|folder| folder.is_absolute());
     let state = state.or_else(|| Some(std::env::home_dir()?.join(".local/state")));

@@ -1,15 +1,15 @@
 //! Runs Slurm's commands.
 
-use std::ffi::OsString;
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, Read, Seek};
-use std::path::PathBuf;
 use std::process::{ChildStdout, Command, Stdio};
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use rustix::event::{PollFd, PollFlags, Timespec};
 use rustix::fs::MemfdFlags;
+
+use crate::config::Cli;
 
 /// sacct prints nothing until slurmdbd has the whole answer, which on a busy site takes minutes.
 const LONGEST_SILENCE: Duration = Duration::from_secs(600);
@@ -18,28 +18,26 @@ const MAX_ERROR_BYTES: u64 = 2000;
 const PREFERENCE_PREFIXES: [&str; 3] = ["SACCT_", "SACCTMGR_", "SINFO_"];
 
 #[derive(Clone, Default)]
-pub struct Commands {
-    /// Without one, the commands are taken from PATH.
-    pub folder: Option<PathBuf>,
-    pub environment: Vec<(OsString, OsString)>,
-}
+pub struct Commands(pub Cli);
 
 impl Commands {
-    pub(super) fn command(&self, name: &str) -> Command {
-        let mut command = Command::new(self.folder.clone().unwrap_or_default().join(name));
+    pub fn command(&self, name: &str) -> Command {
+        let mut command = Command::new(self.0.path.clone().unwrap_or_default().join(name));
         for (variable, _) in std::env::vars_os() {
             let text = variable.to_string_lossy();
             if PREFERENCE_PREFIXES.iter().any(|prefix| text.starts_with(prefix)) {
                 command.env_remove(&variable);
             }
         }
+        command
+            .envs(self.0.environment_variables.iter().map(|(name, value)| (name, value.expose())));
         // Any other format is in local time, which can occur twice.
-        command.envs(self.environment.iter().cloned()).env("SLURM_TIME_FORMAT", "%s");
+        command.env("SLURM_TIME_FORMAT", "%s");
         command
     }
 
     /// The whole output of a command that says little.
-    pub(super) fn text(&self, name: &str, arguments: &[&str]) -> Result<String> {
+    pub fn text(&self, name: &str, arguments: &[&str]) -> Result<String> {
         let mut command = self.command(name);
         command.args(arguments);
         stream(command, |output| Ok(io::read_to_string(output)?))
@@ -129,9 +127,10 @@ mod tests {
     }
 
     #[test]
-    fn the_time_format_cannot_be_configured_away() {
-        let environment = vec![("SLURM_TIME_FORMAT".into(), "relative".into())];
-        let commands = Commands { folder: None, environment };
-        assert_eq!(commands.text("printenv", &["SLURM_TIME_FORMAT"]).unwrap(), "%s\n");
+    fn configured_variables_are_set_but_for_the_time_format() {
+        let names = ["SLURM_CONF", "SLURM_TIME_FORMAT"];
+        let environment_variables = names.map(|name| (name.to_owned(), "mine".into())).into();
+        let commands = Commands(Cli { path: None, environment_variables });
+        assert_eq!(commands.text("printenv", &names).unwrap(), "mine\n%s\n");
     }
 }

@@ -13,11 +13,12 @@ use anyhow::{Context, Result};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-pub use self::commands::Commands;
+use self::commands::Commands;
 use self::partitions::Partitions;
 use self::record::Record;
 use super::rejects::Rejects;
 use super::{JobSource, Progress, Resume, Run, Sink};
+use crate::config::Cli;
 
 /// slurmdbd holds a whole answer in memory, so a backlog is read in slices of this many seconds.
 const SLICE: i64 = 6 * 3600;
@@ -69,8 +70,8 @@ impl Cursor {
 }
 
 impl Slurm {
-    pub fn new(commands: Commands) -> Self {
-        Self { commands, rejects: Rejects::default() }
+    pub fn new(cli: Cli) -> Self {
+        Self { commands: Commands(cli), rejects: Rejects::default() }
     }
 
     /// Streams the records of jobs that started, in the order of their submission.
