@@ -1,0 +1,87 @@
+//! What is known of a GPU, whoever made it.
+
+use std::time::Duration;
+
+use joulebook_common::energy::{Microjoules, Watts};
+use joulebook_common::source::Source;
+use serde::{Deserialize, Serialize};
+
+/// The major number of `/dev/nvidia<minor>`.
+pub const NVIDIA_MAJOR: u32 = 195;
+
+/// The hardware's edge. Any call may hang, so each probe has a thread to itself.
+pub trait Probe: Send {
+    fn describe(&mut self) -> anyhow::Result<Board>;
+    fn energy(&self) -> anyhow::Result<Microjoules>;
+    fn power(&self) -> anyhow::Result<Watts>;
+    /// From 0 to 1.
+    fn utilization(&self) -> Option<f64>;
+    fn memory(&self) -> Option<Memory>;
+}
+
+/// What one meter covers.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Board {
+    pub uuid: String,
+    pub model: String,
+    pub kind: Kind,
+    /// The whole board, then each of its MIG devices or dies.
+    pub whole: Device,
+    pub parts: Vec<Device>,
+}
+
+impl Board {
+    /// What a scheduler hands out.
+    pub fn devices(&self) -> &[Device] {
+        if self.parts.is_empty() { std::slice::from_ref(&self.whole) } else { &self.parts }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Kind {
+    pub counter_source: Source,
+    pub power_source: Source,
+    /// How many GPUs the board's utilisation is the mean of.
+    pub dies: u8,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Device {
+    pub uuid: String,
+    /// The device file that gives access to this device and no other.
+    pub file: Option<DeviceFile>,
+    /// Its fraction of the board.
+    pub size: f64,
+    pub mig_instance: Option<u32>,
+    /// Streaming multiprocessors or compute units.
+    pub sm_count: Option<u32>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct DeviceFile {
+    pub major: u32,
+    pub minor: u32,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Memory {
+    pub used_bytes: u64,
+    pub total_bytes: u64,
+}
+
+/// Has a counter, a power or both.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Sample {
+    /// Time since boot.
+    pub at: Duration,
+    pub counter: Option<Microjoules>,
+    pub power: Option<Watts>,
+    /// The mean since the sample before.
+    pub utilization: Option<f64>,
+}
+
+/// The clock of samples and runs, which goes on across a restart.
+pub fn since_boot() -> Duration {
+    let now = rustix::time::clock_gettime(rustix::time::ClockId::Boottime);
+    Duration::try_from(now).unwrap_or_default()
+}

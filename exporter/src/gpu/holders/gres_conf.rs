@@ -1,0 +1,235 @@
+//! What Slurm's configuration says of one node's GPUs: their order, and how they are shared.
+
+use std::fs::{self, File};
+use std::io::Read;
+use std::os::unix::fs::{FileTypeExt, MetadataExt};
+use std::path::{Path, PathBuf};
+
+use joulebook_common::hostlist::Hostlist;
+
+use crate::gpu::board::{DeviceFile, NVIDIA_MAJOR};
+
+const MAX_BYTES: u64 = 16 << 20;
+const MAX_INCLUDE_DEPTH: u8 = 4;
+/// Slurm's own limit.
+const MAX_FILES: usize = 1024;
+pub const SHARED_NAMES: [&str; 2] = ["shard", "mps"];
+
+#[derive(Debug, Default, PartialEq)]
+pub struct GresConf {
+    /// Slurm detects the GPUs through the vendor's library, and takes over its order.
+    pub vendor_order: bool,
+    /// The device files of each GPU that is listed, in the order listed.
+    pub gpus: Vec<Vec<DeviceFile>>,
+    shared: Vec<Shared>,
+}
+
+#[derive(Debug, PartialEq)]
+struct Shared {
+    name: String,
+    count: u64,
+    /// The GPUs that `count` is spread over. Empty for all of them.
+    gpus: Vec<Vec<DeviceFile>>,
+}
+
+/// Where Slurm's own commands would look, the last being a configless node's copy.
+pub fn default_path() -> PathBuf {
+    let named =
+        std::env::var_os("SLURM_CONF").map(|conf| Path::new(&conf).with_file_name("gres.conf"));
+    let usual = ["/etc/slurm", "/etc/slurm-llnl", "/usr/local/etc", "/run/slurm/conf"];
+    let mut usual = usual.iter().map(|folder| Path::new(folder).join("gres.conf"));
+    named.or_else(|| usual.find(|path| path.exists())).unwrap_or("/etc/slurm/gres.conf".into())
+}
+
+impl GresConf {
+    /// Reads gres.conf and the slurm.conf beside it. Either may be absent.
+    pub fn read(path: &Path, node: &str) -> Self {
+        let mut conf = Self::default();
+        let (mut everywhere, mut here) = (None, None);
+        for_each_line(path, MAX_INCLUDE_DEPTH, &mut |line| {
+            let nodes = value(line, "NodeName");
+            if nodes.is_some_and(|nodes| !Hostlist::new(nodes).contains(node)) {
+                return;
+            }
+            if let Some(mechanism) = value(line, "AutoDetect") {
+                let by_library = ["nvml", "rsmi"].iter().any(|m| mechanism.eq_ignore_ascii_case(m));
+                *(if nodes.is_some() { &mut here } else { &mut everywhere }) = Some(by_library);
+            }
+            match value(line, "Name").map(str::to_ascii_lowercase) {
+                Some(name) if name == "gpu" => conf.gpus.extend(devices(line)),
+                Some(name) if SHARED_NAMES.contains(&&*name) => {
+                    let count = value(line, "Count").and_then(count);
+                    conf.shared.extend(count.map(|count| Shared {
+                        name,
+                        count,
+                        gpus: devices(line),
+                    }));
+                }
+                _ => {}
+            }
+        });
+        conf.vendor_order = here.or(everywhere).unwrap_or(false);
+        if conf.shared.is_empty() {
+            conf.shared = shared_in_slurm_conf(&path.with_file_name("slurm.conf"), node);
+        }
+        conf
+    }
+
+    pub fn shares_gpus(&self) -> bool {
+        !self.shared.is_empty()
+    }
+
+    /// How many units of `name` one of the node's `gpus` has.
+    pub fn capacity(&self, name: &str, file: Option<DeviceFile>, gpus: usize) -> Option<f64> {
+        let on_device = |shared: &Shared| match shared.gpus.len() {
+            0 => Some(shared.count as f64 / gpus as f64),
+            listed => {
+                let file = file?;
+                let named = shared.gpus.iter().any(|files| files.contains(&file));
+                named.then(|| shared.count as f64 / listed as f64)
+            }
+        };
+        self.shared
+            .iter()
+            .filter(|shared| shared.name == name)
+            .filter_map(on_device)
+            .reduce(|a, b| a + b)
+    }
+}
+
+/// `NodeName=n[1-4] Gres=gpu:2,shard:8`
+fn shared_in_slurm_conf(path: &Path, node: &str) -> Vec<Shared> {
+    let (mut default, mut own) = (String::new(), None);
+    for_each_line(path, MAX_INCLUDE_DEPTH, &mut |line| match value(line, "NodeName") {
+        Some(nodes) if nodes.eq_ignore_ascii_case("DEFAULT") => {
+            default = value(line, "Gres").unwrap_or(&default).to_owned();
+        }
+        Some(nodes) if Hostlist::new(nodes).contains(node) => {
+            own = Some(value(line, "Gres").unwrap_or(&default).to_owned());
+        }
+        _ => {}
+    });
+    let shared = |gres: &str| {
+        let name = gres.split(':').next().filter(|name| SHARED_NAMES.contains(name))?.to_owned();
+        Some(Shared { name, count: count(gres.rsplit(':').next()?)?, gpus: Vec::new() })
+    };
+    own.unwrap_or_default().split(',').filter_map(shared).collect()
+}
+
+fn for_each_line(path: &Path, depth: u8, visit: &mut dyn FnMut(&str)) {
+    let mut bytes = Vec::new();
+    if File::open(path).and_then(|file| file.take(MAX_BYTES).read_to_end(&mut bytes)).is_err() {
+        return;
+    }
+    let mut line = String::new();
+    for part in String::from_utf8_lossy(&bytes).trim_start_matches('\u{feff}').lines() {
+        let part = part.split('#').next().unwrap_or_default().trim_end();
+        line.push_str(part.trim_end_matches('\\'));
+        if part.ends_with('\\') {
+            continue;
+        }
+        match line.trim().split_once(char::is_whitespace) {
+            Some((word, other)) if word.eq_ignore_ascii_case("include") && depth > 0 => {
+                let folder = path.parent().unwrap_or(path);
+                for_each_line(&folder.join(other.trim()), depth - 1, visit);
+            }
+            _ => visit(&line),
+        }
+        line.clear();
+    }
+}
+
+/// Slurm allows spaces around the `=`.
+fn value<'a>(line: &'a str, key: &str) -> Option<&'a str> {
+    let mut parts = line.split('=').zip(line.split('=').skip(1));
+    let is_key =
+        |text: &str| text.split_whitespace().last().is_some_and(|w| w.eq_ignore_ascii_case(key));
+    let (_, after) = parts.find(|(before, _)| is_key(before))?;
+    Some(after.split_whitespace().next()?.trim_matches('"'))
+}
+
+fn count(text: &str) -> Option<u64> {
+    match text.strip_suffix(['k', 'K']) {
+        Some(thousands) => thousands.parse::<u64>().ok()?.checked_mul(1024),
+        None => text.parse().ok(),
+    }
+}
+
+fn devices(line: &str) -> Vec<Vec<DeviceFile>> {
+    let files = |list| -> Vec<_> {
+        Hostlist::new(list).names().take(MAX_FILES).map(|path| device_file(&path)).collect()
+    };
+    match (value(line, "File").or(value(line, "Files")), value(line, "MultipleFiles")) {
+        (Some(list), _) => files(list).into_iter().map(Vec::from_iter).collect(),
+        (None, Some(list)) => vec![files(list).into_iter().flatten().collect()],
+        (None, None) => Vec::new(),
+    }
+}
+
+fn device_file(path: &str) -> Option<DeviceFile> {
+    match fs::metadata(path) {
+        Ok(file) if file.file_type().is_char_device() => Some(DeviceFile {
+            major: rustix::fs::major(file.rdev()),
+            minor: rustix::fs::minor(file.rdev()),
+        }),
+        _ => Some(DeviceFile {
+            major: NVIDIA_MAJOR,
+            minor: path.rsplit_once("/nvidia")?.1.parse().ok()?,
+        }),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn read(files: &[(&str, &str)]) -> GresConf {
+        let folder = tempfile::tempdir().unwrap();
+        for (name, text) in files {
+            fs::write(folder.path().join(name), text).unwrap();
+        }
+        GresConf::read(&folder.path().join("gres.conf"), "n2")
+    }
+
+    fn file(minor: u32) -> DeviceFile {
+        DeviceFile { major: NVIDIA_MAJOR, minor }
+    }
+
+    #[test]
+    fn lists_this_nodes_gpus_however_the_file_is_typed() {
+        let clean =
+            "NodeName=n1 Name=gpu File=/x/nvidia7\nNodeName=n[2-3] Name=gpu File=/x/nvidia[4,1]";
+        let typed = "\u{feff}# GPUs\r\n\r\ninclude other.conf\r\n";
+        let other = "nodename = N2 \\\r\n NAME=GPU file=\"/x/nvidia4,/x/nvidia1\" # two\r\n";
+        assert_eq!(read(&[("gres.conf", clean)]).gpus, [[file(4)], [file(1)]]);
+        assert_eq!(
+            read(&[("gres.conf", typed), ("other.conf", other)]),
+            read(&[("gres.conf", clean)])
+        );
+    }
+
+    #[test]
+    fn a_nodes_own_autodetect_wins() {
+        assert!(read(&[("gres.conf", "AutoDetect=nvml")]).vendor_order);
+        assert!(
+            !read(&[("gres.conf", "NodeName=n2 AutoDetect=off\nAutoDetect=nvml")]).vendor_order
+        );
+    }
+
+    #[test]
+    fn finds_the_capacity_of_a_shared_gpu() {
+        let by_file = "Name=mps Count=400 File=/x/nvidia[0-1]\nName=mps Count=100 File=/x/nvidia2";
+        let conf = read(&[("gres.conf", by_file)]);
+        assert_eq!(
+            [1, 2, 3].map(|n| conf.capacity("mps", Some(file(n)), 4)),
+            [Some(200.0), Some(100.0), None]
+        );
+        let conf = read(&[("slurm.conf", "NodeName=DEFAULT Gres=gpu:2,shard:a100:8\nNodeName=n2")]);
+        assert_eq!(conf.capacity("shard", None, 2), Some(4.0));
+    }
+
+    #[test]
+    fn a_file_that_includes_itself_ends() {
+        assert_eq!(read(&[("gres.conf", "Include gres.conf")]), GresConf::default());
+    }
+}

@@ -1,0 +1,221 @@
+//! A process that keeps the right to read BPF programs, which the daemon gives up.
+//!
+//! It is handed an open cgroup and answers with Slurm's device filter for it. It takes no path or
+//! other input, has no descriptor but its socket, and ends when the daemon does.
+
+#![allow(unsafe_code)]
+
+use std::io::{self, IoSlice, IoSliceMut};
+use std::mem::MaybeUninit;
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
+use std::time::Duration;
+
+use rustix::net::sockopt::{Timeout, set_socket_timeout};
+use rustix::net::{
+    self, AddressFamily, RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer,
+    SendAncillaryMessage, SendFlags, SocketFlags, SocketType,
+};
+use rustix::process::{Gid, Pid, Uid, WaitOptions};
+use rustix::thread::{self, CapabilitySet, CapabilitySets};
+
+/// Slurm takes 40 bytes a device.
+const MAX_PROGRAM: usize = 64 << 10;
+/// A reply is the request's tag, an error number or 0, and the program if there is one.
+const HEADER: usize = 2;
+const DEADLINE: Duration = Duration::from_secs(2);
+const NOBODY: u32 = 65534;
+
+pub struct Helper {
+    socket: OwnedFd,
+    process: Option<Pid>,
+    tag: u8,
+}
+
+impl Helper {
+    pub fn start() -> io::Result<Self> {
+        let held = thread::capabilities(None)?.effective;
+        if !held.contains(CapabilitySet::SYS_ADMIN) {
+            return Err(io::Error::other("the exporter was started without CAP_SYS_ADMIN"));
+        }
+        // Before Linux 6.9, asking which programs a cgroup has takes CAP_NET_ADMIN.
+        let needed = held & (CapabilitySet::SYS_ADMIN | CapabilitySet::NET_ADMIN);
+        let (socket, theirs) = net::socketpair(
+            AddressFamily::UNIX,
+            SocketType::SEQPACKET,
+            SocketFlags::CLOEXEC,
+            None,
+        )?;
+        set_socket_timeout(&socket, Timeout::Recv, Some(DEADLINE))?;
+        set_socket_timeout(&socket, Timeout::Send, Some(DEADLINE))?;
+        let open_files = open_descriptors()?;
+        // SAFETY: the child only makes system calls: it neither allocates nor takes a lock.
+        match unsafe { libc::fork() } {
+            -1 => Err(io::Error::last_os_error()),
+            0 => {
+                for &file in open_files.iter().filter(|&&file| file != theirs.as_raw_fd()) {
+                    // SAFETY: the child never returns to the owners of these descriptors.
+                    unsafe { libc::close(file) };
+                }
+                let served = confine(needed).and_then(|()| serve(theirs.as_fd()));
+                // SAFETY: ends the child without running the daemon's exit handlers.
+                unsafe { libc::_exit(served.is_err().into()) }
+            }
+            child => Ok(Self { socket, process: Pid::from_raw(child), tag: 0 }),
+        }
+    }
+
+    /// The instructions of Slurm's program on this very cgroup. Empty if it has none.
+    pub fn program(&mut self, cgroup: BorrowedFd) -> io::Result<Vec<u8>> {
+        self.tag = self.tag.wrapping_add(1);
+        let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
+        let mut rights = SendAncillaryBuffer::new(&mut space);
+        let files = [cgroup];
+        rights.push(SendAncillaryMessage::ScmRights(&files));
+        net::sendmsg(&self.socket, &[IoSlice::new(&[self.tag])], &mut rights, SendFlags::NOSIGNAL)?;
+        let mut reply = vec![0; HEADER + MAX_PROGRAM];
+        loop {
+            let (length, _) = net::recv(&self.socket, &mut reply[..], RecvFlags::empty())?;
+            match reply[..length] {
+                [tag, ..] if tag != self.tag => {}
+                [_, 0, ref program @ ..] => return Ok(program.to_vec()),
+                [_, error] => return Err(io::Error::from_raw_os_error(error.into())),
+                _ => return Err(io::ErrorKind::BrokenPipe.into()),
+            }
+        }
+    }
+}
+
+impl Drop for Helper {
+    fn drop(&mut self) {
+        if let (Ok(()), Some(process)) =
+            (net::shutdown(&self.socket, net::Shutdown::Both), self.process)
+        {
+            let _ = rustix::process::waitpid(Some(process), WaitOptions::empty());
+        }
+    }
+}
+
+fn open_descriptors() -> io::Result<Vec<i32>> {
+    let entries = std::fs::read_dir("/proc/self/fd")?.flatten();
+    Ok(entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect())
+}
+
+fn confine(needed: CapabilitySet) -> io::Result<()> {
+    thread::set_name(c"joulebook-bpf")?;
+    thread::set_no_new_privs(true)?;
+    if rustix::process::geteuid().is_root() {
+        let (user, group) = (Uid::from_raw(NOBODY), Gid::from_raw(NOBODY));
+        thread::set_keep_capabilities(true)?;
+        thread::set_thread_groups(&[])?;
+        thread::set_thread_res_gid(group, group, group)?;
+        thread::set_thread_res_uid(user, user, user)?;
+    }
+    rustix::process::set_dumpable_behavior(rustix::process::DumpableBehavior::NotDumpable)?;
+    let inheritable = CapabilitySet::empty();
+    let sets = CapabilitySets { effective: needed, permitted: needed, inheritable };
+    Ok(thread::set_capabilities(None, sets)?)
+}
+
+fn serve(socket: BorrowedFd) -> io::Result<()> {
+    let mut reply = [0; HEADER + MAX_PROGRAM];
+    loop {
+        let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
+        let mut rights = RecvAncillaryBuffer::new(&mut space);
+        let tag = &mut [IoSliceMut::new(&mut reply[..1])];
+        if net::recvmsg(socket, tag, &mut rights, RecvFlags::empty())?.bytes == 0 {
+            return Ok(());
+        }
+        let cgroup = rights.drain().find_map(|message| match message {
+            RecvAncillaryMessage::ScmRights(mut files) => files.next(),
+            _ => None,
+        });
+        let cgroup = cgroup.ok_or(io::Error::from(rustix::io::Errno::BADF));
+        let length = cgroup.and_then(|cgroup| read_program(cgroup.as_fd(), &mut reply[HEADER..]));
+        reply[1] = length.as_ref().err().map_or(0, |e| e.raw_os_error().unwrap_or(libc::EIO) as u8);
+        net::send(socket, &reply[..HEADER + length.unwrap_or(0)], SendFlags::NOSIGNAL)?;
+    }
+}
+
+// What follows mirrors `union bpf_attr` and `struct bpf_prog_info` of <linux/bpf.h>.
+
+const BPF_PROG_GET_FD_BY_ID: i32 = 13;
+const BPF_OBJ_GET_INFO_BY_FD: i32 = 15;
+const BPF_PROG_QUERY: i32 = 16;
+const BPF_CGROUP_DEVICE: u32 = 6;
+
+#[derive(Default)]
+#[repr(C)]
+struct Query {
+    target: u32,
+    attach_type: u32,
+    flags: [u32; 2],
+    ids: u64,
+    count: u32,
+    padding: u32,
+    /// Newer kernels write a revision here, whatever size they are told.
+    later_fields: [u64; 4],
+}
+
+#[repr(C)]
+struct InfoRequest {
+    program: u32,
+    length: u32,
+    info: u64,
+}
+
+#[derive(Default)]
+#[repr(C)]
+struct Info {
+    unused: [u32; 5],
+    length: u32,
+    compiled: u64,
+    instructions: u64,
+    unused_too: [u64; 3],
+    name: [u8; 16],
+}
+
+/// # Safety
+/// `request` has the layout for `command`, and its addresses have the room that it states.
+unsafe fn bpf<T>(command: i32, request: &mut T) -> io::Result<i32> {
+    // SAFETY: the caller vouches for the request.
+    match unsafe { libc::syscall(libc::SYS_bpf, command, &raw mut *request, size_of::<T>()) } {
+        -1 => Err(io::Error::last_os_error()),
+        result => Ok(result as i32),
+    }
+}
+
+fn read_program(cgroup: BorrowedFd, buffer: &mut [u8]) -> io::Result<usize> {
+    let mut ids = [0u32; 64];
+    let mut query = Query {
+        target: cgroup.as_raw_fd() as u32,
+        attach_type: BPF_CGROUP_DEVICE,
+        ids: ids.as_mut_ptr() as u64,
+        count: ids.len() as u32,
+        ..Query::default()
+    };
+    // SAFETY: `ids` has room for `count` ids.
+    unsafe { bpf(BPF_PROG_QUERY, &mut query) }?;
+    for &id in ids.iter().take(query.count as usize) {
+        // SAFETY: the request is an id and two empty fields, and the result is a new descriptor.
+        let program = unsafe { OwnedFd::from_raw_fd(bpf(BPF_PROG_GET_FD_BY_ID, &mut [id, 0, 0])?) };
+        let (length, instructions) = (buffer.len() as u32, buffer.as_mut_ptr() as u64);
+        let mut info = Info { length, instructions, ..Info::default() };
+        let mut request = InfoRequest {
+            program: program.as_raw_fd() as u32,
+            length: size_of::<Info>() as u32,
+            info: &raw mut info as u64,
+        };
+        // SAFETY: `info` and `buffer` have the lengths stated.
+        unsafe { bpf(BPF_OBJ_GET_INFO_BY_FD, &mut request) }?;
+        if !info.name.starts_with(b"Slurm") {
+            continue;
+        }
+        // A kernel that hardens BPF programs withholds their instructions.
+        return match info.length as usize {
+            length if length == 0 || info.instructions == 0 => Err(rustix::io::Errno::PERM.into()),
+            length if length > buffer.len() => Err(rustix::io::Errno::TOOBIG.into()),
+            length => Ok(length),
+        };
+    }
+    Ok(0)
+}

@@ -1,0 +1,228 @@
+//! Finds which GPUs a Slurm job holds, from what the job cannot edit: its cgroup's device filter,
+//! else our prolog's file, else the controller.
+
+mod device_filter;
+mod evidence;
+mod gres_conf;
+mod helper;
+mod numbering;
+mod prolog;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::sync::mpsc::{self, Receiver, Sender};
+
+use tracing::warn;
+
+use self::evidence::{Evidence, FILTER_WAIT, Gatherer, Request};
+use self::helper::Helper;
+use self::numbering::Numbering;
+use self::prolog::PrologDir;
+use super::board::Board;
+use super::books::Books;
+use super::flags::{GpuFlags, OrderMap};
+use super::shares::Hold;
+use super::{Job, readers};
+use crate::finding::Finding;
+use crate::paths::Paths;
+use crate::slurm_controller::{Answer, Controller};
+
+const SUBJECT: &str = "GPU holders";
+
+type Channels = (Sender<Request>, Receiver<(u64, Evidence)>);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Way {
+    DeviceFilter,
+    Prolog,
+    Scontrol,
+    Failed,
+}
+
+impl Way {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::DeviceFilter => "device_filter",
+            Self::Prolog => "prolog",
+            Self::Scontrol => "scontrol",
+            Self::Failed => "failed",
+        }
+    }
+}
+
+pub struct Holders {
+    /// Until its thread starts.
+    gatherer: Option<Gatherer>,
+    channels: Option<Channels>,
+    lookups: BTreeMap<u64, Lookup>,
+    order_map: OrderMap,
+    prolog: PrologDir,
+    /// Why device filters cannot be read.
+    no_filters: Option<String>,
+    /// Whether the last job needed the controller. It forgets an ended job's GPUs, so the next
+    /// job is then asked about at once.
+    controller_needed: bool,
+    pub found: BTreeMap<Way, u64>,
+}
+
+struct Lookup {
+    job_id: String,
+    node: String,
+    evidence: Option<Evidence>,
+    failed: bool,
+}
+
+enum Outcome {
+    Waiting,
+    Found(Way, Vec<Hold>),
+    Unknown,
+}
+
+impl Holders {
+    pub fn open(paths: &Paths, flags: &GpuFlags) -> Self {
+        let helper = if paths.cgroupfs.join("cgroup.controllers").exists() {
+            Helper::start().map_err(|error| error.to_string())
+        } else {
+            Err("the node has cgroup v1".to_owned())
+        };
+        let prolog = PrologDir::new(flags.prolog_dir());
+        Self {
+            no_filters: helper.as_ref().err().cloned(),
+            gatherer: Some(Gatherer::new(
+                helper.ok(),
+                prolog.clone(),
+                flags.gres_config_file.clone(),
+            )),
+            channels: None,
+            lookups: BTreeMap::new(),
+            order_map: flags.gpu_order_map.clone().unwrap_or_default(),
+            prolog,
+            controller_needed: false,
+            found: BTreeMap::new(),
+        }
+    }
+
+    pub fn look_up(&mut self, job: &Job, controller: &mut Controller) {
+        if let Some(gatherer) = self.gatherer.take() {
+            let ((ask, requests), (results, answers)) = (mpsc::channel(), mpsc::channel());
+            readers::spawn("gpu-holders", move || gatherer.run(&requests, &results));
+            self.channels = Some((ask, answers));
+            self.controller_needed = !self.prolog.path.exists();
+        }
+        if self.controller_needed && job.age < FILTER_WAIT {
+            controller.ask(job.run, job.id, job.node);
+        }
+        let (job_id, node) = (job.id.to_owned(), job.node.to_owned());
+        let request = Request {
+            run: job.run,
+            job_id: job_id.clone(),
+            node: node.clone(),
+            cgroup: job.cgroup_v2.map(Into::into),
+            age: job.age,
+        };
+        let sent = self.channels.as_ref().is_some_and(|(ask, _)| ask.send(request).is_ok());
+        let evidence = (!sent).then(Evidence::default);
+        self.lookups.insert(job.run, Lookup { job_id, node, evidence, failed: false });
+    }
+
+    /// Enters in `books` the holds that have become known.
+    pub fn resolve(
+        &mut self,
+        boards: &[Option<Arc<Board>>],
+        books: &mut Books,
+        controller: &mut Controller,
+    ) {
+        for (run, evidence) in self.channels.iter().flat_map(|(_, answers)| answers.try_iter()) {
+            if let Some(lookup) = self.lookups.get_mut(&run) {
+                lookup.evidence = Some(evidence);
+            }
+        }
+        self.lookups.retain(|&run, lookup| {
+            let Some(evidence) = &lookup.evidence else { return books.has(run) };
+            if !books.has(run) {
+                return false;
+            }
+            let numbering = Numbering { boards, conf: &evidence.conf, order_map: &self.order_map };
+            self.controller_needed = evidence.conf.shares_gpus();
+            let outcome = decide(evidence, &numbering, || {
+                self.controller_needed = true;
+                controller.ask(run, &lookup.job_id, &lookup.node)
+            });
+            match outcome {
+                Outcome::Found(way, holds) => {
+                    *self.found.entry(way).or_default() += 1;
+                    books.set_holds(run, Some(holds));
+                    return false;
+                }
+                Outcome::Unknown if !std::mem::replace(&mut lookup.failed, true) => {
+                    let failures = self.found.entry(Way::Failed).or_default();
+                    *failures += 1;
+                    if failures.is_power_of_two() {
+                        warn!(
+                            job = lookup.job_id,
+                            failures, "cannot tell a job's GPUs; installing the prolog cures this"
+                        );
+                    }
+                    books.set_holds(run, None);
+                }
+                _ => {}
+            }
+            true
+        });
+    }
+
+    pub fn finding(&self) -> Finding {
+        let prolog = self.prolog.path.display();
+        match &self.no_filters {
+            None => Finding::found(
+                SUBJECT,
+                "from Slurm's device filter, else the prolog, else scontrol",
+            ),
+            Some(_) if self.prolog.path.is_dir() => Finding::found(
+                SUBJECT,
+                format!("from the prolog's files in {prolog}, else scontrol"),
+            ),
+            Some(reason) => Finding::absent(
+                SUBJECT,
+                format!("from one scontrol call a job, since {reason} and there is no {prolog}"),
+                "with PrivateData=jobs, or to spare the controller, install joulebook-prolog \
+                 (docs/gpus.md)",
+            ),
+        }
+    }
+}
+
+fn decide(evidence: &Evidence, numbering: &Numbering, ask: impl FnOnce() -> Answer) -> Outcome {
+    if numbering.boards.iter().all(Option::is_none) {
+        return Outcome::Unknown;
+    }
+    let filter = || Some((Way::DeviceFilter, numbering.granted(evidence.filter.as_ref()?)?));
+    let prolog = || Some((Way::Prolog, numbering.named(evidence.prolog.as_ref()?)?));
+    let local = filter().or_else(prolog);
+    // Only the controller knows how much of a shared GPU a job has.
+    let complete = |(way, holds): &(Way, Vec<Hold>)| {
+        !evidence.conf.shares_gpus() || (*way == Way::DeviceFilter && holds.is_empty())
+    };
+    let allocated = match local.as_ref().is_some_and(complete) {
+        true => None,
+        false => match ask() {
+            Answer::Pending => return Outcome::Waiting,
+            Answer::Unknown => None,
+            Answer::Known(job) => numbering.allocated(&job.gres),
+        },
+    };
+    match (local, allocated) {
+        (Some((way, mut holds)), Some(allocated))
+            if way == Way::DeviceFilter || allocated.is_empty() =>
+        {
+            for hold in &mut holds {
+                let same = allocated.iter().find(|other| other.device == hold.device);
+                hold.portion = same.or(allocated.first()).map_or(1.0, |other| other.portion);
+            }
+            Outcome::Found(way, holds)
+        }
+        (_, Some(holds)) => Outcome::Found(Way::Scontrol, holds),
+        (Some((way, holds)), None) => Outcome::Found(way, holds),
+        (None, None) => Outcome::Unknown,
+    }
+}
