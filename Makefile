@@ -1,8 +1,8 @@
 # docs/testing.md describes these targets.
 
-PYTHON_SOURCES := $(wildcard scripts/*.py)
+PYTHON_SOURCES := $(wildcard scripts/*.py tests/lab/*.py)
 RULE_TESTS := $(wildcard rules/*_test.yml rules/tests/*.yml)
-SHELL_SOURCES := .ci/run $(wildcard scripts/*.sh tests/lab/*.sh)
+SHELL_SOURCES := .ci/run $(wildcard scripts/*.sh tests/lab/*.sh tests/lab/guest/*.sh)
 export PATH := $(PATH):/usr/sbin:/sbin:$(CURDIR)/target/python/bin
 
 .PHONY: build test install-test-tools lint test-rules
@@ -30,3 +30,13 @@ test-rules: install-test-tools
 ifneq ($(RULE_TESTS),)
 	promtool test rules $(RULE_TESTS)
 endif
+
+# Each scenario boots a QEMU guest, which takes minutes and needs root.
+SCENARIOS ?= $(wildcard tests/lab/guest/*.sh)
+GUEST_FILES += target/debug/joulebook-exporter
+
+.PHONY: test-guest
+test-guest:
+	cargo build --locked -p joulebook-exporter
+	tests/lab/guest-build.sh
+	for scenario in $(SCENARIOS); do tests/lab/guest-run.sh $$scenario $(GUEST_FILES) || exit; done
