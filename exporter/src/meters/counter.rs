@@ -115,8 +115,10 @@ impl Counter {
         let possible = Watts(4.0 * limits.sustained.0).over(self.still + SLACK);
         let familiar = possible.max(Microjoules(self.largest_step.0.saturating_mul(4)));
         let wrapped = limits.range.map(|range| range.saturating_sub(last) + reading);
+        // Too much for the time, yet neither a start from zero nor a small step back.
+        let leapt = reading > possible && last.saturating_sub(reading) > possible;
         match wrapped {
-            Some(energy) if energy <= familiar || reading > possible => Step::Wrapped(energy),
+            Some(energy) if energy <= familiar || leapt => Step::Wrapped(energy),
             _ => match self.doubted {
                 Some(doubted) if doubted < reading && reading <= possible => Step::Reset(reading),
                 Some(doubted) if doubted < reading => Step::Reset(reading.saturating_sub(doubted)),
@@ -167,6 +169,12 @@ mod tests {
     fn a_reset_is_not_a_wrap() {
         let steps = steps(PACKAGE, 100_000_000_000, &[(5, 1_000_000), (5, 900_000_000)]);
         assert_eq!(steps, [Step::Doubtful, Step::Reset(Microjoules(900_000_000))]);
+    }
+
+    #[test]
+    fn a_small_step_back_is_not_a_wrap() {
+        let steps = steps(PACKAGE, 100_000_000_000, &[(1, 99_999_000_000), (1, 100_000_000_009)]);
+        assert_eq!(steps, [Step::Doubtful, Step::Advanced(Microjoules(9))]);
     }
 
     #[test]

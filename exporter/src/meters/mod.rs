@@ -1,26 +1,41 @@
-//! The host's meters, and which of them a span's energy is taken from.
+//! The host's meters, and which of them a span's energy is taken from. See `docs/meters.md`.
 
 mod counter;
+mod cray;
 mod flags;
+mod gauge;
+mod hwmon;
+mod integrator;
+mod ipmi;
 mod model;
+mod node_meter;
+mod poller;
 mod rapl;
+mod redfish;
+mod report;
+mod selection;
 mod sysfs;
 
 use std::collections::BTreeMap;
-use std::fmt;
 use std::time::Duration;
 
 use joulebook_common::energy::{Microjoules, Watts};
-use joulebook_common::page::Page;
 use joulebook_common::series::Role;
 use joulebook_common::source::Source;
 use serde::{Deserialize, Serialize};
 
+use self::counter::Counter;
+use self::flags::Answer;
 pub use self::flags::MeterFlags;
 use self::model::Model;
+use self::node_meter::{Kind, NodeMeter};
+use self::poller::Poller;
 use self::rapl::{Counted, Rapl, RaplState};
-use crate::finding::{Finding, Status};
+use self::selection::{Readings, Rules, Selection, Standing};
 use crate::paths::Paths;
+
+/// What a server's board, fans, disks and supplies draw, until that is measured.
+const REST_OF_A_SERVER: Watts = Watts(100.0);
 
 /// The time from one tick to the next, and what else is known of it.
 #[derive(Clone, Copy, Debug, Default)]
@@ -43,83 +58,143 @@ pub struct HostEnergy {
     pub dram: Microjoules,
 }
 
-/// What the checkpoint keeps of the meters.
+/// What the checkpoint keeps of the meters. A change to a type in it is a change of format.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct MeterState {
     rapl: RaplState,
-    totals: BTreeMap<(Source, Role), Microjoules>,
+    cray: Option<Counter>,
+    selection: Selection,
+    rejected: BTreeMap<Source, u64>,
 }
 
 pub struct Meters {
+    nodes: Vec<NodeMeter>,
     rapl: Option<Rapl>,
     model: Model,
+    selection: Selection,
+    rules: Rules,
+    ceiling: Watts,
+    rejected: BTreeMap<Source, u64>,
+    in_use: Option<Source>,
     zone_label: bool,
     logs: bool,
-    in_use: Option<Source>,
-    totals: BTreeMap<(Source, Role), Microjoules>,
 }
 
 impl Meters {
-    /// Opens what needs root and takes a first reading. It starts no thread, and fails only on bad
-    /// configuration. Without `defaults`, only the meters that the flags name are used.
+    /// Opens what needs root and takes a first reading. It leaves no thread running, and fails only
+    /// on bad configuration. Without `defaults`, only the meters that the flags name are used.
     pub fn open(paths: &Paths, flags: &MeterFlags, defaults: bool) -> anyhow::Result<Self> {
-        let wants_rapl = flags.rapl || (defaults && !flags.no_rapl);
-        Ok(Self::of_cpus(paths, flags, wants_rapl))
+        let nodes = node_meter::find(paths, flags, defaults)?;
+        Ok(Self::with(nodes, paths, flags, flags.rapl || (defaults && !flags.no_rapl)))
     }
 
     /// RAPL if it is readable, else the model. It opens no device and logs nothing.
     pub fn unprivileged(paths: &Paths) -> Self {
-        Self::of_cpus(paths, &MeterFlags::default(), true)
+        Self::with(Vec::new(), paths, &MeterFlags::default(), true)
     }
 
-    fn of_cpus(paths: &Paths, flags: &MeterFlags, wants_rapl: bool) -> Self {
+    fn with(nodes: Vec<NodeMeter>, paths: &Paths, flags: &MeterFlags, wants_rapl: bool) -> Self {
+        let answer = flags.includes_gpus;
         Self {
+            nodes,
             rapl: wants_rapl.then(|| Rapl::open(&paths.sysfs)),
             model: Model::open(&paths.procfs, flags.tdp),
+            selection: Selection::default(),
+            rules: Rules {
+                includes_gpus: (answer != Answer::Learn).then_some(answer == Answer::Yes),
+                one_node: flags.node_max.is_some(),
+            },
+            ceiling: flags.ceiling(),
+            rejected: BTreeMap::new(),
+            in_use: None,
             zone_label: flags.rapl_zone_label,
             logs: false,
-            in_use: None,
-            totals: BTreeMap::new(),
         }
     }
 
     /// Starts the threads of slow devices, and the log. Call it after dropping root.
     pub fn start(&mut self) {
         self.logs = true;
+        for meter in &self.nodes {
+            match &meter.kind {
+                Kind::Slow(poller, _) => poller.start(),
+                Kind::Unusable(error) => report::warn(&report::unusable(meter.source, error)),
+                Kind::Cray(_) => {}
+            }
+        }
+    }
+
+    /// Ends those threads and closes the Redfish session, as dropping does. It waits a few seconds
+    /// at most.
+    pub fn stop(&self) {
+        self.nodes.iter().filter_map(NodeMeter::poller).for_each(Poller::stop);
     }
 
     /// The host's energy in `span`, or `None` if nothing can tell. It never waits for a device.
     pub fn measure(&mut self, span: &Span) -> Option<HostEnergy> {
-        let (mut counted, mut raw) = (Counted::Unavailable, Microjoules::ZERO);
+        let (mut counted, mut rapl_rise) = (Counted::Unavailable, Microjoules::ZERO);
         if let Some(rapl) = &mut self.rapl {
             let before = rapl.counted();
             counted = rapl.read(span.elapsed);
-            raw = rapl.counted().saturating_sub(before);
-            if self.logs {
-                rapl.warn_once();
+            rapl_rise = rapl.counted().saturating_sub(before);
+        }
+        let (mut nodes, mut standings) = (Vec::new(), Vec::new());
+        for meter in self.nodes.iter_mut().filter(|meter| meter.measures_the_node) {
+            let (energy, rejected) = meter.advance(span.elapsed);
+            *self.rejected.entry(meter.source).or_default() += rejected;
+            nodes.push((meter.source, energy));
+            standings.push((meter.source, self.selection.standing(meter.source, self.rules)));
+        }
+        let readings = Readings {
+            elapsed: span.elapsed,
+            nodes: &nodes,
+            rapl: counted,
+            rapl_rise,
+            model: self.model.energy(span),
+            gpu: span.gpu_energy,
+        };
+        let energy = self.selection.book(&readings, self.rules);
+        let source = energy.map(|energy| energy.source);
+        if self.logs {
+            self.log_changes(&standings, source);
+        }
+        self.in_use = source.or(self.in_use);
+        energy
+    }
+
+    fn log_changes(&mut self, standings_before: &[(Source, Standing)], in_use: Option<Source>) {
+        self.rapl.as_mut().and_then(Rapl::new_fault).iter().for_each(report::warn);
+        for &(source, before) in standings_before {
+            let standing = self.selection.standing(source, self.rules);
+            if standing != before {
+                report::refusal(source, standing).iter().for_each(report::warn);
             }
         }
-        let energy = match counted {
-            Counted::Energy { total, dram } => HostEnergy { source: Source::Rapl, total, dram },
-            Counted::Gap => return None,
-            Counted::Unavailable => {
-                raw = self.model.energy(span);
-                HostEnergy { source: Source::Model, total: raw, dram: Microjoules::ZERO }
-            }
-        };
-        *self.totals.entry((energy.source, Role::Booked)).or_default() += raw;
-        self.in_use = Some(energy.source);
-        Some(energy)
+        if let Some(source) = in_use.filter(|_| in_use != self.in_use) {
+            tracing::info!(source = source.name(), "The host's energy has a new source");
+        }
     }
 
     /// The idle floor to assume for `source` until one is learned.
-    pub fn modelled_floor(&self, _source: Source) -> Watts {
-        self.model.idle()
+    pub fn modelled_floor(&self, source: Source) -> Watts {
+        match source {
+            Source::Rapl | Source::Model => self.model.idle(),
+            _ => Watts(
+                self.model.idle().0 + self.selection.above_rapl().unwrap_or(REST_OF_A_SERVER).0,
+            ),
+        }
     }
 
     pub fn state(&self) -> MeterState {
-        let rapl = self.rapl.as_ref().map(Rapl::state).unwrap_or_default();
-        MeterState { rapl, totals: self.totals.clone() }
+        MeterState {
+            rapl: self.rapl.as_ref().map(Rapl::state).unwrap_or_default(),
+            cray: self.nodes.iter().find_map(|meter| match &meter.kind {
+                Kind::Cray(cray) => Some(cray.counter.clone()),
+                _ => None,
+            }),
+            selection: self.selection.clone(),
+            rejected: self.rejected.clone(),
+        }
     }
 
     /// Goes on from a checkpoint. In the same boot, the next span brings what the hardware
@@ -128,39 +203,21 @@ impl Meters {
         if let Some(rapl) = &mut self.rapl {
             rapl.restore(state.rapl, same_boot);
         }
-        self.totals = state.totals;
-    }
-
-    pub fn encode(
-        &self,
-        page: &mut Page,
-        hostname: &str,
-        node_labels: &[(&'static str, String)],
-    ) -> fmt::Result {
-        if let Some(rapl) = &self.rapl {
-            rapl.encode(page, hostname, self.zone_label)?;
+        for meter in self.nodes.iter_mut().filter(|_| same_boot) {
+            if let (Kind::Cray(cray), Some(counter)) = (&mut meter.kind, &state.cray) {
+                cray.counter = counter.clone();
+            }
         }
-        let in_use = self.in_use.map(|source| ((node_labels, [("source", source.name())]), 1));
-        page.gauges("joulebook_meter_in_use", "1 for the source of the host's energy now", in_use)
+        (self.selection, self.rejected) = (state.selection, state.rejected);
     }
 
     /// Each meter's own total, by what became of it.
     pub fn totals(&self) -> impl Iterator<Item = (Source, Role, Microjoules)> {
-        self.totals.iter().map(|(&(source, role), &energy)| (source, role, energy))
+        self.selection.totals()
     }
 
-    /// Whether each collector that has something to read can read it.
-    pub fn health(&self) -> impl Iterator<Item = (&'static str, bool)> {
-        self.rapl.iter().filter(|rapl| rapl.is_present()).map(|rapl| ("rapl", rapl.is_healthy()))
-    }
-
-    pub fn findings(&self) -> Vec<Finding> {
-        self.rapl.iter().map(Rapl::finding).chain([self.model.finding()]).collect()
-    }
-}
-
-fn warn(finding: &Finding) {
-    if let Status::Absent { cure } | Status::Broken { cure } = &finding.status {
-        tracing::warn!(cure, "{}: {}", finding.subject, finding.detail);
+    /// The node meters that energy can be booked from.
+    fn booking(&self) -> impl Iterator<Item = &NodeMeter> {
+        self.nodes.iter().filter(|meter| meter.measures_the_node)
     }
 }

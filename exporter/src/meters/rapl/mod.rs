@@ -37,6 +37,12 @@ pub enum Counted {
     Unavailable,
 }
 
+impl Counted {
+    pub fn total(self) -> Option<Microjoules> {
+        if let Self::Energy { total, .. } = self { Some(total) } else { None }
+    }
+}
+
 /// Each zone's history, by the name of its folder.
 pub type RaplState = BTreeMap<String, History>;
 
@@ -148,12 +154,11 @@ impl Rapl {
         }
     }
 
-    /// Logs one line for the zones that have begun to fail.
-    pub fn warn_once(&mut self) {
-        if self.zones.iter().any(|zone| zone.fault.is_some() && !zone.warned) {
-            self.zones.iter_mut().for_each(|zone| zone.warned |= zone.fault.is_some());
-            super::warn(&self.finding());
-        }
+    /// One finding for the zones that have failed for the first time.
+    pub fn new_fault(&mut self) -> Option<Finding> {
+        let is_new = self.zones.iter().any(|zone| zone.fault.is_some() && !zone.warned);
+        self.zones.iter_mut().for_each(|zone| zone.warned |= zone.fault.is_some());
+        is_new.then(|| self.finding())
     }
 
     pub fn finding(&self) -> Finding {

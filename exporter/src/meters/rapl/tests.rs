@@ -161,7 +161,8 @@ fn counters_for_root_alone_name_the_cure_and_are_not_zero() {
     };
     let mut rapl = thread::scope(|scope| scope.spawn(as_nobody).join().unwrap());
     assert_eq!(rapl.read(TICK), Counted::Unavailable);
-    assert_eq!(rapl.finding().status, Status::Broken { cure: ROOT_ONLY.into() });
+    assert_eq!(rapl.new_fault().unwrap().status, Status::Broken { cure: ROOT_ONLY.into() });
+    assert_eq!(rapl.new_fault(), None);
     assert_eq!(page(rapl, false), "");
 }
 

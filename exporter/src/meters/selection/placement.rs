@@ -1,0 +1,78 @@
+//! A node meter says how much energy was used, and RAPL says when.
+//!
+//! A BMC shows a burst seconds late, when the job may be gone. So each span is booked as its RAPL
+//! energy plus the usual power of the rest of the node, and the difference from the meter is
+//! carried forward until the meter catches up. No more is carried than the parts' own changes can
+//! explain: on a steady node the meter is booked as it reads.
+
+use std::time::Duration;
+
+use joulebook_common::energy::Microjoules;
+use serde::{Deserialize, Serialize};
+
+use super::mean::{Mean, fade};
+
+/// Far above a BMC's lag, so that a passing difference hardly moves what is booked.
+const SETTLING: Duration = Duration::from_secs(600);
+/// How long a change in the parts excuses a difference.
+const EXCUSE: Duration = Duration::from_secs(120);
+/// The lag that is allowed for in full.
+const LAG: Duration = Duration::from_secs(15);
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Placement {
+    /// Microjoules metered and not yet booked; negative while the books are ahead of the meter.
+    carried: i64,
+    /// The power of what is neither CPU, DRAM nor GPU.
+    rest: Mean,
+    /// The same, as it was booked just now.
+    recent_rest: Mean,
+    had_rapl: bool,
+    unsynchronised: Mean,
+    /// The joules that may be carried.
+    leeway: f64,
+}
+
+impl Placement {
+    /// The energy to book for a span. `metered` is in microjoules and without the GPUs, which can
+    /// make it negative. `unsynchronised` is the energy of parts that the meter sees at another
+    /// moment than their own counters do.
+    pub fn place(
+        &mut self,
+        elapsed: Duration,
+        metered: i64,
+        rapl: Option<Microjoules>,
+        unsynchronised: Microjoules,
+    ) -> Microjoules {
+        if self.had_rapl != rapl.is_some() {
+            *self = Self { carried: self.carried, had_rapl: rapl.is_some(), ..Self::default() };
+        }
+        let (seconds, kept) = (elapsed.as_secs_f64(), fade(elapsed, SETTLING));
+        let cpu = rapl.unwrap_or_default().joules();
+        self.rest.add(metered as f64 / 1e6 - cpu, elapsed, SETTLING);
+
+        let usual = self.unsynchronised.watts();
+        let change = usual.map_or(0.0, |watts| unsynchronised.joules() - watts * seconds);
+        // Twice, for `usual` is already following the change while the meter still lags.
+        self.leeway = self.leeway * fade(elapsed, EXCUSE) + 2.0 * change.abs();
+        self.unsynchronised.add(unsynchronised.joules(), elapsed, LAG);
+
+        let owed = self.carried.saturating_add(metered);
+        let expected = cpu + self.rest.watts().unwrap_or(0.0) * seconds;
+        let wanted = expected + self.carried as f64 / 1e6 * (1.0 - kept);
+        let to_carry = (owed as f64 / 1e6 - wanted).min(self.leeway).max(-self.leeway);
+        let booked = owed.saturating_sub((to_carry * 1e6) as i64).max(0);
+        self.carried = owed - booked;
+        self.recent_rest.add(booked as f64 / 1e6 - cpu, elapsed, LAG);
+        Microjoules(booked.unsigned_abs())
+    }
+
+    pub fn carried_joules(&self) -> f64 {
+        self.carried as f64 / 1e6
+    }
+
+    /// What the meter has lately read above RAPL, in watts.
+    pub fn above_rapl(&self) -> Option<f64> {
+        self.recent_rest.watts().filter(|_| self.had_rapl).map(|watts| watts.max(0.0))
+    }
+}
