@@ -9,6 +9,7 @@ use joulebook_common::source::Source;
 
 use super::board::{Board, Device, DeviceFile, Kind, Memory, Probe};
 use crate::kernel_file::keyed;
+use crate::meters::sysfs::{entries, text, value};
 
 /// The MI250X and MI250 show as two GPUs, of which the first reports the power of both.
 const TWO_DIE_MODELS: [&str; 2] = ["0x7408", "0x740c"];
@@ -42,12 +43,12 @@ struct Die {
 
 impl Die {
     fn at(folder: PathBuf) -> Option<Self> {
-        let is_half = text(&folder, "device").is_some_and(|id| TWO_DIE_MODELS.contains(&&*id));
+        let is_half = text(&folder.join("device")).is_some_and(|id| TWO_DIE_MODELS.contains(&&*id));
         let die = Self { folder, is_half };
         let hwmon = die.hwmon()?;
         // Only graphics inside a CPU have a northbridge voltage. RAPL counts their energy.
-        let integrated = text(&hwmon, "in1_label").is_some_and(|label| label == "vddnb");
-        (text(&die.folder, "vendor")? == "0x1002" && !integrated).then_some(die)
+        let integrated = text(&hwmon.join("in1_label")).is_some_and(|label| label == "vddnb");
+        (text(&die.folder.join("vendor"))? == "0x1002" && !integrated).then_some(die)
     }
 
     /// Its number changes when the driver is reloaded.
@@ -57,23 +58,23 @@ impl Die {
 
     fn sensor(&self, names: &[&str]) -> Option<u64> {
         let hwmon = self.hwmon()?;
-        names.iter().find_map(|name| number(&hwmon, name))
+        names.iter().find_map(|name| value(&hwmon.join(name)))
     }
 
     fn device(&self, size: f64, topology: &Path) -> Device {
         let file = children(&self.folder.join("drm"), "renderD").find_map(|render| {
-            let numbers = text(&render, "dev")?;
+            let numbers = text(&render.join("dev"))?;
             let (major, minor) = numbers.split_once(':')?;
             Some(DeviceFile { major: major.parse().ok()?, minor: minor.parse().ok()? })
         });
         let sm_count = children(topology, "").find_map(|node| {
-            let properties = text(&node, "properties")?;
-            let value = |key| keyed::<u32>(&properties, key);
-            (value("drm_render_minor")? == file?.minor).then_some(())?;
-            value("simd_count")?.checked_div(value("simd_per_cu")?)
+            let properties = text(&node.join("properties"))?;
+            let property = |key| keyed::<u32>(&properties, key);
+            (property("drm_render_minor")? == file?.minor).then_some(())?;
+            property("simd_count")?.checked_div(property("simd_per_cu")?)
         });
         let address = self.folder.iter().rev().find(|name| *name != "device").unwrap_or_default();
-        let uuid = text(&self.folder, "unique_id").filter(|id| !id.is_empty());
+        let uuid = text(&self.folder.join("unique_id")).filter(|id| !id.is_empty());
         let uuid = uuid.unwrap_or_else(|| address.to_string_lossy().into_owned());
         Device { uuid, file, size, mig_instance: None, sm_count }
     }
@@ -86,7 +87,7 @@ impl Amd {
     }
 
     fn total(&self, name: &str) -> Option<u64> {
-        self.dies.iter().try_fold(0u64, |sum, die| sum.checked_add(number(&die.folder, name)?))
+        self.dies.iter().try_fold(0u64, |sum, die| sum.checked_add(value(&die.folder.join(name))?))
     }
 }
 
@@ -97,7 +98,7 @@ impl Probe for Amd {
         let halves = self.dies.iter().filter(|_| dies > 1);
         Ok(Board {
             uuid: whole.uuid.clone(),
-            model: text(&self.dies[0].folder, "product_name").unwrap_or_default(),
+            model: text(&self.dies[0].folder.join("product_name")).unwrap_or_default(),
             kind: Kind { counter_source: Source::Amdgpu, power_source: Source::Amdgpu, dies },
             parts: halves.map(|die| die.device(0.5, &self.topology)).collect(),
             whole,
@@ -127,16 +128,7 @@ impl Probe for Amd {
 
 /// The entries named `prefix` and a number.
 fn children(folder: &Path, prefix: &'static str) -> impl Iterator<Item = PathBuf> + use<> {
-    fs::read_dir(folder).into_iter().flatten().flatten().filter_map(move |entry| {
-        entry.file_name().to_str()?.strip_prefix(prefix)?.parse::<u32>().ok()?;
-        Some(entry.path())
+    entries(folder).into_iter().filter_map(move |(name, path)| {
+        name.strip_prefix(prefix)?.parse::<u32>().ok().map(|_| path)
     })
-}
-
-fn text(folder: &Path, name: &str) -> Option<String> {
-    Some(fs::read_to_string(folder.join(name)).ok()?.trim().to_owned())
-}
-
-fn number(folder: &Path, name: &str) -> Option<u64> {
-    text(folder, name)?.parse().ok()
 }

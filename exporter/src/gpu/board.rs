@@ -8,6 +8,8 @@ use serde::{Deserialize, Serialize};
 
 /// The major number of `/dev/nvidia<minor>`.
 pub const NVIDIA_MAJOR: u32 = 195;
+/// Above any board.
+pub const MAX_POWER: Watts = Watts(5000.0);
 
 /// The hardware's edge. Any call may hang, so each probe has a thread to itself.
 pub trait Probe: Send {
@@ -17,6 +19,10 @@ pub trait Probe: Send {
     /// From 0 to 1.
     fn utilization(&self) -> Option<f64>;
     fn memory(&self) -> Option<Memory>;
+    /// The ids of the processes that compute on the board, where the driver lists them.
+    fn processes(&self) -> Vec<i32> {
+        Vec::new()
+    }
 }
 
 /// What one meter covers.

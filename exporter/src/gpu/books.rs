@@ -28,7 +28,8 @@ pub struct Books {
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct BoardBook {
     integrator: Integrator,
-    waiting: VecDeque<Interval>,
+    /// Each with the local jobs that used the board in it.
+    waiting: VecDeque<(Interval, Vec<u64>)>,
     pub energy: BTreeMap<Source, Microjoules>,
     pub unresolved: Duration,
     pub busy_without_holder: bool,
@@ -39,21 +40,33 @@ struct Run {
     start: Duration,
     end: Option<Duration>,
     end_unseen: bool,
+    local: bool,
     holds: Option<Vec<Hold>>,
     /// While `holds` is unknown, energy from after `start` waits until this time.
     awaited_until: Duration,
 }
 
 impl Run {
+    fn tenancy<'a>(&self, run: u64, hold: &'a Hold) -> Tenancy<'a> {
+        Tenancy { run, hold, start: self.start, end: self.end, end_unseen: self.end_unseen }
+    }
+
     fn is_awaited(&self, now: Duration) -> bool {
-        self.holds.is_none() && now < self.awaited_until
+        !self.local && self.holds.is_none() && now < self.awaited_until
     }
 }
 
 impl Books {
     /// Returns whether the run's holds have yet to be found.
-    pub(super) fn start_run(&mut self, run: u64, start: Duration, now: Duration) -> bool {
-        let new = Run { start, end: None, end_unseen: false, holds: None, awaited_until: now };
+    pub(super) fn start_run(
+        &mut self,
+        run: u64,
+        local: bool,
+        start: Duration,
+        now: Duration,
+    ) -> bool {
+        let new =
+            Run { start, end: None, end_unseen: false, local, holds: None, awaited_until: now };
         let run = self.runs.entry(run).or_insert(new);
         run.awaited_until = now + PATIENCE;
         run.holds.is_none()
@@ -98,14 +111,14 @@ impl Books {
         self.runs.clear();
     }
 
-    pub(super) fn add_sample(&mut self, board: &str, kind: Kind, sample: Sample) {
+    pub(super) fn add_sample(&mut self, board: &str, kind: Kind, sample: Sample, users: Vec<u64>) {
         let book = self.boards.entry(board.to_owned()).or_default();
         match book.integrator.step(sample, kind) {
             Step::First => {}
             Step::Unresolved(time) => book.unresolved += time,
             Step::Measured(interval) => {
                 *book.energy.entry(interval.source).or_default() += interval.energy;
-                book.waiting.push_back(interval);
+                book.waiting.push_back((interval, users));
             }
         }
     }
@@ -120,22 +133,34 @@ impl Books {
         }
         for (board, book) in self.boards.iter_mut().filter(|(_, book)| !book.waiting.is_empty()) {
             let tenancies = tenancies(&self.runs, board);
-            while let Some(interval) = book.waiting.pop_front_if(|next| next.end <= known_until) {
+            while let Some((interval, users)) =
+                book.waiting.pop_front_if(|(next, _)| next.end <= known_until)
+            {
                 *self.totals.entry(interval.source).or_default() += interval.energy;
-                let shares = share(&interval, &tenancies);
+                // A local job cannot take over energy that a scheduler's job answers for.
+                let held =
+                    |tenancy: &Tenancy| tenancy.within(&interval).0 < tenancy.within(&interval).1;
+                let shares = if users.is_empty() || tenancies.iter().any(held) {
+                    share(&interval, &tenancies)
+                } else {
+                    share_among_local(&interval, &users, &self.runs)
+                };
                 book.busy_without_holder = shares.iter().any(|part| part.payer == Payer::System);
                 charges.extend(shares);
             }
         }
         self.runs.retain(|_, run| {
             let Some(end) = run.end else { return true };
-            let unpaid = |hold: &Hold| {
-                let book = self.boards.get(&hold.board);
+            let unpaid = |book: Option<&BoardBook>| {
                 let read_until = book.and_then(|book| book.integrator.read_until());
-                book.and_then(|book| book.waiting.front()).is_some_and(|next| next.start < end)
+                book.and_then(|book| book.waiting.front()).is_some_and(|(next, _)| next.start < end)
                     || (read_until < Some(end) && now < end + PATIENCE)
             };
-            run.is_awaited(now) || run.holds.iter().flatten().any(unpaid)
+            // A board that was silent before a local job began, or has gone, is not waited for.
+            let answered = |book: &&BoardBook| book.integrator.read_until() >= Some(run.start);
+            run.is_awaited(now)
+                || run.holds.iter().flatten().any(|hold| unpaid(self.boards.get(&hold.board)))
+                || run.local && self.boards.values().filter(answered).map(Some).any(unpaid)
         });
         charges
     }
@@ -153,11 +178,21 @@ impl Books {
     }
 }
 
+fn share_among_local(
+    interval: &Interval,
+    users: &[u64],
+    runs: &BTreeMap<u64, Run>,
+) -> Vec<GpuCharge> {
+    let hold = &Hold { board: String::new(), device: String::new(), size: 1.0, portion: 1.0 };
+    let tenancy = |&run| Some(runs.get(&run)?.tenancy(run, hold));
+    share(interval, &users.iter().filter_map(tenancy).collect::<Vec<_>>())
+}
+
 fn tenancies<'a>(runs: &'a BTreeMap<u64, Run>, board: &str) -> Vec<Tenancy<'a>> {
     let mut tenancies = Vec::new();
-    for (&run, &Run { start, end, end_unseen, ref holds, .. }) in runs {
-        let here = holds.iter().flatten().filter(|hold| hold.board == board);
-        tenancies.extend(here.map(|hold| Tenancy { run, hold, start, end, end_unseen }));
+    for (&key, run) in runs {
+        let here = run.holds.iter().flatten().filter(|hold| hold.board == board);
+        tenancies.extend(here.map(|hold| run.tenancy(key, hold)));
     }
     tenancies
 }
@@ -175,7 +210,12 @@ mod tests {
 
     fn read(books: &mut Books, seconds: u64, joules: f64) {
         let counter = Some(Microjoules::from_joules(joules));
-        books.add_sample("a", KIND, Sample { at: at(seconds), counter, ..Sample::default() });
+        books.add_sample(
+            "a",
+            KIND,
+            Sample { at: at(seconds), counter, ..Sample::default() },
+            vec![2],
+        );
     }
 
     fn whole() -> Option<Vec<Hold>> {
@@ -190,7 +230,7 @@ mod tests {
     fn short_job() -> Books {
         let mut books = Books::default();
         read(&mut books, 5, 0.0);
-        books.start_run(1, at(10), at(10));
+        books.start_run(1, false, at(10), at(10));
         read(&mut books, 10, 50.0);
         books.end_run(1, at(12), false);
         read(&mut books, 12, 950.0);
@@ -208,6 +248,15 @@ mod tests {
     }
 
     #[test]
+    fn a_local_job_pays_for_a_board_only_while_no_other_holds_it() {
+        let mut books = short_job();
+        books.set_holds(1, whole());
+        books.start_run(2, true, at(10), at(10));
+        read(&mut books, 17, 1000.0);
+        assert_eq!(settle(&mut books, 18), [(Payer::Run(1), 900.0), (Payer::Run(2), 50.0)]);
+    }
+
+    #[test]
     fn energy_does_not_wait_for_ever() {
         let mut books = short_job();
         assert_eq!(settle(&mut books, 70), [(Payer::Idle, 900.0)]);
@@ -217,7 +266,7 @@ mod tests {
     #[test]
     fn a_job_does_not_wait_for_ever_for_a_hung_gpu() {
         let mut books = Books::default();
-        books.start_run(1, at(1), at(1));
+        books.start_run(1, false, at(1), at(1));
         books.set_holds(1, whole());
         read(&mut books, 1, 0.0);
         books.end_run(1, at(10), false);

@@ -6,14 +6,12 @@ use joulebook_common::energy::{Microjoules, Watts};
 use joulebook_common::source::Source;
 use serde::{Deserialize, Serialize};
 
-use super::board::{Kind, Sample};
+use super::board::{Kind, MAX_POWER, Sample};
 
 /// Power and utilisation say nothing about a longer gap between two samples.
 const MAX_SAMPLED_GAP: Duration = Duration::from_secs(15);
 /// A counter that was away for less than this makes up for what integration missed meanwhile.
 const MAX_CORRECTED_OUTAGE: Duration = Duration::from_secs(60);
-/// Above any board.
-const MAX_POWER: Watts = Watts(5000.0);
 /// A counter may be this much further on than its samples' times explain.
 const SLACK: Duration = Duration::from_secs(120);
 
@@ -137,6 +135,24 @@ mod tests {
             steps(&[(0, Some(0.0)), (5, None), (10, Some(1300.0))]),
             [Some((500.0, Source::NvmlPower)), Some((800.0, Source::Nvml))]
         );
+    }
+
+    #[test]
+    fn integrated_power_follows_a_real_h100s_counter() {
+        let recording = include_str!("../../../tests/fixtures/gpu/h100_bursty_120s.csv");
+        let numbers = |row: &str| row.split(',').map(|n| n.parse().unwrap()).collect::<Vec<f64>>();
+        let (mut integrator, mut integrated, mut counted) = (Integrator::default(), 0.0, 0.0);
+        // Every third row is a little rarer than the sampler's period.
+        for row in recording.lines().skip(1).step_by(3).map(numbers) {
+            let (at, power) = (Duration::from_secs_f64(row[0]), Some(Watts(row[1])));
+            if let Step::Measured(interval) =
+                integrator.step(Sample { at, power, ..Sample::default() }, KIND)
+            {
+                integrated += interval.energy.joules();
+            }
+            counted = row[2];
+        }
+        assert!((integrated / counted - 1.0).abs() < 0.01, "{integrated} J, not {counted} J");
     }
 
     #[test]

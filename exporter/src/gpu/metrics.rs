@@ -5,16 +5,17 @@ use std::sync::Arc;
 
 use joulebook_common::page::Page;
 
-use super::board::{Board, Memory, Sample};
+use super::board::Board;
 use super::books::{BoardBook, Books};
 use super::readers::Slot;
+use super::sampler::Reading;
 
 type Labels = Vec<(&'static str, String)>;
 
 /// A copy of a slot, so that the readers are not held up while a page is written.
 pub struct View {
     board: Option<Arc<Board>>,
-    reading: Option<(Sample, Option<Memory>)>,
+    reading: Option<Reading>,
     is_new: bool,
 }
 
@@ -58,23 +59,23 @@ pub fn boards(
         |view, _| Some(view.reading.is_some().into()),
     )?;
     gauges("joulebook_gpu_power_watts", "The board's power", |view, _| {
-        Some(view.reading?.0.power?.0)
+        Some(view.reading?.sample.power?.0)
     })?;
     gauges(
         "joulebook_gpu_utilization_ratio",
         "The part of the time that the GPU was busy",
-        |view, _| view.reading?.0.utilization,
+        |view, _| view.reading?.sample.utilization,
     )?;
     gauges("joulebook_gpu_memory_used_bytes", "GPU memory in use", |view, _| {
-        Some(view.reading?.1?.used_bytes as f64)
+        Some(view.reading?.memory?.used_bytes as f64)
     })?;
     gauges("joulebook_gpu_memory_total_bytes", "GPU memory fitted", |view, _| {
-        Some(view.reading?.1?.total_bytes as f64)
+        Some(view.reading?.memory?.total_bytes as f64)
     })?;
     gauges(
         "joulebook_gpu_busy_without_holder",
         "Whether the GPU is busy while no job is known to hold it",
-        |view, book| view.reading?.0.utilization.and(Some(book?.busy_without_holder.into())),
+        |view, book| view.reading?.sample.utilization.and(Some(book?.busy_without_holder.into())),
     )?;
     page.gauges(
         "joulebook_gpu_info",

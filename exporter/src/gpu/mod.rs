@@ -6,9 +6,11 @@ mod books;
 mod flags;
 mod holders;
 mod integrator;
+mod local_jobs;
 mod metrics;
 mod nvidia;
 mod readers;
+mod sampler;
 mod shares;
 
 use std::cell::RefCell;
@@ -29,6 +31,7 @@ pub use self::books::Books as GpuState;
 pub use self::flags::GpuFlags;
 use self::flags::GpuType;
 use self::holders::Holders;
+use self::local_jobs::LocalJobs;
 use self::metrics::View;
 use self::readers::{Readers, Search, Slot, State};
 use crate::finding::Finding;
@@ -44,6 +47,7 @@ pub struct Job<'a> {
     /// The ledger's key, which is stable across restarts.
     pub run: u64,
     pub manager: Manager,
+    /// For a local job, the id of the process that runs it.
     pub id: &'a str,
     /// Slurm's name for this node, or else the host name.
     pub node: &'a str,
@@ -108,7 +112,7 @@ impl Gpus {
         });
         let expected = required == GpuType::Amd || !amd.is_empty() || nvml_library.is_some();
         let hardware = expected.then(|| Hardware {
-            readers: Arc::default(),
+            readers: Readers::new(LocalJobs::new(paths.procfs.clone())),
             holders: Holders::open(paths, flags),
             unstarted: RefCell::new(Some(Plan {
                 amd,
@@ -128,13 +132,16 @@ impl Gpus {
 
     /// After a restore, call it again for each job that still runs.
     pub fn job_started(&mut self, job: Job, controller: &mut Controller) {
-        let Some(hardware) = self.hardware.as_mut().filter(|_| job.manager == Manager::Slurm)
-        else {
+        let Some(hardware) = &mut self.hardware else { return };
+        let (now, local) = (since_boot(), job.manager == Manager::Local);
+        if !self.books.start_run(job.run, local, now.saturating_sub(job.age), now) {
             return;
-        };
-        let now = since_boot();
-        if self.books.start_run(job.run, now.saturating_sub(job.age), now) {
-            hardware.readers.hurry(|_| true);
+        }
+        if local && let Ok(runner) = job.id.parse() {
+            hardware.readers.state().local_jobs.add(runner, job.run);
+        }
+        hardware.readers.hurry(|_| true);
+        if job.manager == Manager::Slurm {
             hardware.holders.look_up(&job, controller);
         }
     }
@@ -142,6 +149,7 @@ impl Gpus {
     pub fn job_ended(&mut self, run: u64) {
         self.books.end_run(run, since_boot(), self.catching_up);
         if let Some(hardware) = self.hardware.as_ref().filter(|_| self.books.has(run)) {
+            hardware.readers.state().local_jobs.remove(run);
             let holds = self.books.holds(run);
             hardware.readers.hurry(|board| {
                 holds.is_none_or(|holds| holds.iter().any(|hold| hold.board == board.uuid))
@@ -267,8 +275,8 @@ impl Hardware {
         let boards: Vec<_> = state.slots.iter().map(|slot| slot.board.clone()).collect();
         for slot in &mut state.slots {
             let Some(board) = &slot.board else { continue };
-            for sample in slot.uncollected.drain(..) {
-                books.add_sample(&board.uuid, board.kind, sample);
+            for (sample, users) in slot.uncollected.drain(..) {
+                books.add_sample(&board.uuid, board.kind, sample, users);
             }
             slot.held = books.may_be_held(&board.uuid);
         }
@@ -296,8 +304,9 @@ impl Hardware {
         for (index, slot) in state.slots.iter().enumerate() {
             let subject = format!("GPU {index}");
             findings.push(match (slot.reading(), &slot.board) {
-                (Ok((sample, _)), Some(board)) => {
-                    let meter = sample.counter.map_or("integrated power", |_| "its energy counter");
+                (Ok(reading), Some(board)) => {
+                    let meter =
+                        reading.sample.counter.map_or("integrated power", |_| "its energy counter");
                     let parts = match board.parts.len() {
                         0 => String::new(),
                         count => format!(", in {count} parts"),

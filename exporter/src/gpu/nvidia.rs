@@ -12,6 +12,7 @@ use nvml_wrapper::error::NvmlError;
 
 use super::board::{Board, Device, DeviceFile, Kind, Memory, NVIDIA_MAJOR, Probe};
 use crate::kernel_file::keyed;
+use crate::meters::sysfs;
 use crate::paths::Paths;
 
 /// Far above the largest node.
@@ -32,14 +33,11 @@ pub fn library_loads(library: &Path) -> bool {
 
 /// Whether the node has an NVIDIA GPU, with or without a driver.
 pub fn is_fitted(paths: &Paths) -> bool {
-    let mut devices = fs::read_dir(paths.sysfs.join("bus/pci/devices")).into_iter().flatten();
-    let begins = |path: PathBuf, text| fs::read_to_string(path).is_ok_and(|v| v.starts_with(text));
+    let begins =
+        |file: PathBuf, start| sysfs::text(&file).is_some_and(|text| text.starts_with(start));
     paths.procfs.join("driver/nvidia").exists()
-        || devices.any(|entry| {
-            entry.is_ok_and(|entry| {
-                begins(entry.path().join("vendor"), "0x10de")
-                    && begins(entry.path().join("class"), "0x03")
-            })
+        || sysfs::entries(&paths.sysfs.join("bus/pci/devices")).iter().any(|(_, device)| {
+            begins(device.join("vendor"), "0x10de") && begins(device.join("class"), "0x03")
         })
 }
 
@@ -160,6 +158,11 @@ impl Probe for Nvidia {
     fn utilization(&self) -> Option<f64> {
         let percent = self.handle.as_ref()?.utilization_rates().ok()?.gpu;
         (percent <= 100).then(|| f64::from(percent) / 100.0)
+    }
+
+    fn processes(&self) -> Vec<i32> {
+        let processes = self.handle().and_then(Handle::running_compute_processes);
+        processes.iter().flatten().filter_map(|process| process.pid.try_into().ok()).collect()
     }
 
     fn memory(&self) -> Option<Memory> {

@@ -4,27 +4,20 @@ use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::thread;
 use std::time::Duration;
 
-use joulebook_common::energy::Watts;
 use tracing::{info, warn};
 
-use super::board::{Board, Memory, Probe, Sample, since_boot};
+use super::board::{Board, Probe, Sample, since_boot};
+use super::local_jobs::LocalJobs;
+use super::sampler::{Reading, Sampler};
 
-/// Reading the energy counter costs 4 ms of CPU; the other calls cost a fifteenth of that.
-const COUNTER_PERIOD: Duration = Duration::from_secs(5);
-const UTILIZATION_PERIOD: Duration = Duration::from_secs(1);
-/// For a GPU without a working counter.
-const POWER_PERIOD: Duration = Duration::from_millis(250);
-/// MIG devices come and go.
-const DESCRIBE_PERIOD: Duration = Duration::from_secs(60);
+const LONGEST_SEARCH_PAUSE: Duration = Duration::from_secs(60);
 /// The counter moves this often, so asking more often is of use only for a moment.
 const LEAST_SPACING: Duration = Duration::from_millis(100);
 const BURST: u32 = 10;
 const STALE_AFTER: Duration = Duration::from_secs(15);
 const MAX_UNCOLLECTED: usize = 4096;
-const MAX_POWER: Watts = Watts(10_000.0);
 
 /// What the threads have read. The lock is never held across a call to the hardware.
-#[derive(Default)]
 pub struct Readers {
     state: Mutex<State>,
     changed: Condvar,
@@ -35,6 +28,7 @@ pub struct State {
     /// In the vendors' order.
     pub slots: Vec<Slot>,
     pub search: Search,
+    pub local_jobs: LocalJobs,
     closed: bool,
 }
 
@@ -49,19 +43,20 @@ pub enum Search {
 #[derive(Default)]
 pub struct Slot {
     pub board: Option<Arc<Board>>,
-    pub uncollected: Vec<Sample>,
+    /// Each with the local jobs that used the board since the sample before.
+    pub uncollected: Vec<(Sample, Vec<u64>)>,
     /// Whether a job holds the board, which makes its utilisation worth following.
     pub held: bool,
     added: Duration,
     wanted: bool,
-    latest: Option<Result<(Sample, Option<Memory>), String>>,
+    latest: Option<Result<Reading, String>>,
 }
 
 impl Slot {
     /// The last reading while it is fresh, or why there is none.
-    pub fn reading(&self) -> Result<(Sample, Option<Memory>), &str> {
+    pub fn reading(&self) -> Result<Reading, &str> {
         match &self.latest {
-            Some(Ok(reading)) if since_boot() < reading.0.at + STALE_AFTER => Ok(*reading),
+            Some(Ok(reading)) if since_boot() < reading.sample.at + STALE_AFTER => Ok(*reading),
             Some(Err(error)) => Err(error),
             _ => Err("the driver does not answer"),
         }
@@ -74,6 +69,11 @@ impl Slot {
 }
 
 impl Readers {
+    pub fn new(local_jobs: LocalJobs) -> Arc<Self> {
+        let state = Mutex::new(State { local_jobs, ..State::default() });
+        Arc::new(Self { state, changed: Condvar::new() })
+    }
+
     pub fn state(&self) -> MutexGuard<'_, State> {
         self.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
@@ -104,7 +104,7 @@ impl Readers {
                     }
                 }
                 thread::sleep(pause);
-                pause = (pause * 2).min(DESCRIBE_PERIOD);
+                pause = (pause * 2).min(LONGEST_SEARCH_PAUSE);
             }
         });
     }
@@ -134,25 +134,21 @@ impl Readers {
     fn follow(&self, index: usize, probe: Box<dyn Probe>) {
         let mut sampler = Sampler::new(probe);
         let (mut wanted, mut paid_until) = (true, Duration::ZERO);
+        let (mut local_jobs, mut users) = (LocalJobs::default(), Vec::new());
         loop {
-            if wanted || since_boot() >= sampler.next_full {
-                match sampler.describe_if_due() {
-                    Ok(board) => {
-                        if let Some(board) = board {
-                            self.state().slots[index].board = Some(Arc::new(board));
-                        }
-                        self.publish(index, sampler.full());
-                    }
-                    Err(error) => self.publish(index, Err(error)),
-                }
-                sampler.next_full = since_boot() + COUNTER_PERIOD;
+            let users_before = std::mem::replace(&mut users, local_jobs.using(sampler.probe()));
+            if wanted || users != users_before || sampler.is_due() {
+                let described = sampler.describe_if_due().map(|board| {
+                    board.map(|board| self.state().slots[index].board = Some(Arc::new(board)))
+                });
+                self.publish(index, described.and_then(|_| sampler.full()), users_before);
                 paid_until = paid_until.max(since_boot()) + LEAST_SPACING;
                 thread::sleep(paid_until.saturating_sub(since_boot() + LEAST_SPACING * BURST));
-            } else if let Some(sample) = sampler.between() {
-                self.publish(index, Ok((sample, sampler.memory)));
+            } else if let Some(reading) = sampler.between() {
+                self.publish(index, Ok(reading), users_before);
             }
             let state = self.state();
-            let pause = sampler.pause(state.slots[index].held);
+            let pause = sampler.pause(state.slots[index].held, !state.local_jobs.is_empty());
             let idle = |state: &mut State| !state.closed && !state.slots[index].wanted;
             let waited = self.changed.wait_timeout_while(state, pause, idle);
             let (mut state, _) = waited.unwrap_or_else(PoisonError::into_inner);
@@ -160,17 +156,18 @@ impl Readers {
                 return;
             }
             wanted = std::mem::take(&mut state.slots[index].wanted);
+            local_jobs = state.local_jobs.clone();
         }
     }
 
-    fn publish(&self, index: usize, reading: anyhow::Result<(Sample, Option<Memory>)>) {
+    fn publish(&self, index: usize, reading: anyhow::Result<Reading>, users: Vec<u64>) {
         let reading = reading.map_err(|error| error.to_string());
         let mut state = self.state();
         let slot = &mut state.slots[index];
-        if let Ok((sample, _)) = reading
+        if let Ok(Reading { sample, .. }) = reading
             && slot.uncollected.len() < MAX_UNCOLLECTED
         {
-            slot.uncollected.push(sample);
+            slot.uncollected.push((sample, users));
         }
         let failed_before = matches!(slot.latest.replace(reading.clone()), Some(Err(_)));
         drop(state);
@@ -185,83 +182,5 @@ impl Readers {
 pub fn spawn(name: &str, work: impl FnOnce() + Send + 'static) {
     if let Err(error) = thread::Builder::new().name(name.to_owned()).spawn(work) {
         warn!(name, %error, "cannot start a thread");
-    }
-}
-
-/// Decides which calls to make, from what the GPU answered last.
-struct Sampler {
-    probe: Box<dyn Probe>,
-    next_description: Duration,
-    next_full: Duration,
-    integrating: bool,
-    utilizations: Vec<f64>,
-    memory: Option<Memory>,
-}
-
-impl Sampler {
-    fn new(probe: Box<dyn Probe>) -> Self {
-        Self {
-            probe,
-            next_description: Duration::ZERO,
-            next_full: Duration::ZERO,
-            integrating: false,
-            utilizations: Vec::new(),
-            memory: None,
-        }
-    }
-
-    fn describe_if_due(&mut self) -> anyhow::Result<Option<Board>> {
-        self.integrating = false;
-        if since_boot() < self.next_description {
-            return Ok(None);
-        }
-        let board = self.probe.describe()?;
-        self.next_description = since_boot() + DESCRIBE_PERIOD;
-        Ok(Some(board))
-    }
-
-    fn full(&mut self) -> anyhow::Result<(Sample, Option<Memory>)> {
-        let (counter, at) = (self.probe.energy(), since_boot());
-        let (counter, power) = match (counter, self.power()) {
-            (Err(_), Err(error)) => {
-                self.next_description = Duration::ZERO;
-                self.utilizations.clear();
-                return Err(error);
-            }
-            (counter, power) => (counter.ok(), power.ok()),
-        };
-        self.integrating = counter.is_none();
-        self.memory = self.probe.memory();
-        Ok((Sample { at, counter, power, utilization: self.mean_utilization() }, self.memory))
-    }
-
-    fn between(&mut self) -> Option<Sample> {
-        if !self.integrating {
-            self.utilizations.extend(self.probe.utilization());
-            return None;
-        }
-        let (power, at) = (Some(self.power().ok()?), since_boot());
-        Some(Sample { at, counter: None, power, utilization: self.mean_utilization() })
-    }
-
-    fn power(&self) -> anyhow::Result<Watts> {
-        let power = self.probe.power()?;
-        anyhow::ensure!(power <= MAX_POWER, "it reports an impossible {} W", power.0);
-        Ok(power)
-    }
-
-    fn mean_utilization(&mut self) -> Option<f64> {
-        self.utilizations.extend(self.probe.utilization());
-        let count = self.utilizations.len();
-        (count > 0).then(|| self.utilizations.drain(..).sum::<f64>() / count as f64)
-    }
-
-    fn pause(&self, held: bool) -> Duration {
-        let period = match (self.integrating, held) {
-            (true, _) => POWER_PERIOD,
-            (false, true) => UTILIZATION_PERIOD,
-            (false, false) => COUNTER_PERIOD,
-        };
-        period.min(self.next_full.saturating_sub(since_boot()))
     }
 }

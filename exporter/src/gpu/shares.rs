@@ -31,7 +31,7 @@ pub struct Tenancy<'a> {
 }
 
 impl Tenancy<'_> {
-    fn within(&self, interval: &Interval) -> (Duration, Duration) {
+    pub fn within(&self, interval: &Interval) -> (Duration, Duration) {
         let clamp = |edge: Duration| edge.clamp(interval.start, interval.end);
         let (start, end) = (clamp(self.start), clamp(self.end.unwrap_or(Duration::MAX)));
         if start > interval.start && end < interval.end {

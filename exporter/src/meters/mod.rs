@@ -14,7 +14,7 @@ mod rapl;
 mod redfish;
 mod report;
 mod selection;
-mod sysfs;
+pub(crate) mod sysfs;
 
 use std::collections::BTreeMap;
 use std::time::Duration;

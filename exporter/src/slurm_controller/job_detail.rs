@@ -12,7 +12,8 @@ pub struct JobDetail {
     pub cpus: u32,
     /// `None` where Slurm does not allocate memory.
     pub memory_bytes: Option<u64>,
-    pub gres: Vec<Gres>,
+    /// `None` where the controller has forgotten them, as it does when a job ends.
+    pub gres: Option<Vec<Gres>>,
 }
 
 /// A job's hold on one device.
@@ -47,7 +48,15 @@ pub fn parse(record: &str, mark: &str, node: &str) -> Option<JobDetail> {
         None => record,
     };
     let words: Vec<&str> = trusted.split_ascii_whitespace().collect();
-    let groups: Vec<_> = (0..words.len()).filter_map(|at| group(&words[at..])).collect();
+    let mut groups: Vec<_> = (0..words.len()).filter_map(|at| group(&words[at..])).collect();
+    let has = |key| {
+        words
+            .iter()
+            .any(|word| word.strip_prefix(key).is_some_and(|gres| !matches!(gres, "" | "(null)")))
+    };
+    if has("JOB_GRES=") && !has("GRES=") {
+        groups.iter_mut().for_each(|(_, detail)| detail.gres = None);
+    }
     let mut here = groups.iter().filter(|(hosts, _)| hosts.contains(node));
     match (here.next(), here.next(), groups.as_slice()) {
         (Some((_, detail)), None, _) => Some(detail.clone()),
@@ -67,7 +76,7 @@ fn group(words: &[&str]) -> Option<(Hostlist, JobDetail)> {
     let detail = JobDetail {
         cpus,
         memory_bytes: mebibytes.checked_mul(1 << 20).filter(|&bytes| bytes > 0),
-        gres: gres.split(')').filter_map(devices).flatten().collect(),
+        gres: Some(gres.split(')').filter_map(devices).flatten().collect()),
     };
     Some((Hostlist::new(nodes), detail))
 }
@@ -121,6 +130,7 @@ mod tests {
         read(&output, "n1")
             .unwrap()
             .gres
+            .unwrap()
             .into_iter()
             .map(|g| (g.name, g.index, g.portion))
             .collect()
@@ -149,14 +159,21 @@ mod tests {
         assert_eq!(gres("gpu:1g.5gb:1(IDX:2),gpu(IDX:4)"), [gpu(2), gpu(4)]);
         assert_eq!(gres("mps:50(IDX:1)"), [("mps".to_owned(), 1, Portion::Count(50))]);
         assert_eq!(gres("shard:3(0/4,3/8)"), [("shard".to_owned(), 1, Portion::Of(3, 8))]);
-        assert_eq!(gres(""), []);
+        assert_eq!(gres("tmp(CNT:5)"), []);
+    }
+
+    #[test]
+    fn an_ended_jobs_gpus_are_unknown_and_not_none() {
+        let ended = output("x", "Nodes=n1 CPU_IDs=0 Mem=0 GRES=", "");
+        assert_eq!(read(&ended, "n1").unwrap().gres, None);
+        assert_eq!(read(&ended.replace("gpu:1", "(null)"), "n1").unwrap().gres, Some(vec![]));
     }
 
     #[test]
     fn a_name_or_comment_neither_forges_nor_hides_the_allocation() {
         let output = output(FORGED, "Nodes=n1 CPU_IDs=0-1 Mem=2 GRES=gpu:1(IDX:0)", FORGED);
         let job = read(&output, "n1").unwrap();
-        assert_eq!((job.cpus, job.gres[0].index), (2, 0));
+        assert_eq!((job.cpus, job.gres.unwrap()[0].index), (2, 0));
         assert_eq!(parse(&output, "UNUSED", "n1"), None);
     }
 

@@ -19,7 +19,7 @@ pub const SHARED_NAMES: [&str; 2] = ["shard", "mps"];
 pub struct GresConf {
     /// Slurm detects the GPUs through the vendor's library, and takes over its order.
     pub vendor_order: bool,
-    /// The device files of each GPU that is listed, in the order listed.
+    /// The device files of each GPU that is listed, in Slurm's order.
     pub gpus: Vec<Vec<DeviceFile>>,
     shared: Vec<Shared>,
 }
@@ -46,6 +46,7 @@ impl GresConf {
     pub fn read(path: &Path, node: &str) -> Self {
         let mut conf = Self::default();
         let (mut everywhere, mut here) = (None, None);
+        let mut listed = Vec::new();
         for_each_line(path, MAX_INCLUDE_DEPTH, &mut |line| {
             let nodes = value(line, "NodeName");
             if nodes.is_some_and(|nodes| !Hostlist::new(nodes).contains(node)) {
@@ -56,7 +57,10 @@ impl GresConf {
                 *(if nodes.is_some() { &mut here } else { &mut everywhere }) = Some(by_library);
             }
             match value(line, "Name").map(str::to_ascii_lowercase) {
-                Some(name) if name == "gpu" => conf.gpus.extend(devices(line)),
+                Some(name) if name == "gpu" => {
+                    let model = value(line, "Type").unwrap_or_default();
+                    listed.extend(devices(line).into_iter().map(|files| (model.to_owned(), files)));
+                }
                 Some(name) if SHARED_NAMES.contains(&&*name) => {
                     let count = value(line, "Count").and_then(count);
                     conf.shared.extend(count.map(|count| Shared {
@@ -69,8 +73,21 @@ impl GresConf {
             }
         });
         conf.vendor_order = here.or(everywhere).unwrap_or(false);
+        let declared = declared(&path.with_file_name("slurm.conf"), node);
+        // Slurm numbers the GPUs model by model, in the order that slurm.conf names the models.
+        for gpus in declared.iter().filter(|gres| gres.name == "gpu" && !gres.model.is_empty()) {
+            let of_model =
+                listed.extract_if(.., |(model, _)| model.eq_ignore_ascii_case(&gpus.model));
+            conf.gpus.extend(of_model.take(gpus.count as usize).map(|(_, files)| files));
+        }
+        conf.gpus.extend(listed.into_iter().map(|(_, files)| files));
         if conf.shared.is_empty() {
-            conf.shared = shared_in_slurm_conf(&path.with_file_name("slurm.conf"), node);
+            let shared = declared.into_iter().filter(|gres| SHARED_NAMES.contains(&&*gres.name));
+            conf.shared.extend(shared.map(|Declared { name, count, .. }| Shared {
+                name,
+                count,
+                gpus: Vec::new(),
+            }));
         }
         conf
     }
@@ -97,8 +114,14 @@ impl GresConf {
     }
 }
 
-/// `NodeName=n[1-4] Gres=gpu:2,shard:8`
-fn shared_in_slurm_conf(path: &Path, node: &str) -> Vec<Shared> {
+struct Declared {
+    name: String,
+    model: String,
+    count: u64,
+}
+
+/// From slurm.conf's `NodeName=n[1-4] Gres=gpu:a100:2,shard:8`.
+fn declared(path: &Path, node: &str) -> Vec<Declared> {
     let (mut default, mut own) = (String::new(), None);
     for_each_line(path, MAX_INCLUDE_DEPTH, &mut |line| match value(line, "NodeName") {
         Some(nodes) if nodes.eq_ignore_ascii_case("DEFAULT") => {
@@ -109,11 +132,16 @@ fn shared_in_slurm_conf(path: &Path, node: &str) -> Vec<Shared> {
         }
         _ => {}
     });
-    let shared = |gres: &str| {
-        let name = gres.split(':').next().filter(|name| SHARED_NAMES.contains(name))?.to_owned();
-        Some(Shared { name, count: count(gres.rsplit(':').next()?)?, gpus: Vec::new() })
+    let parse = |gres: &str| {
+        let (kind, number) = gres.rsplit_once(':')?;
+        let (name, model) = kind.split_once(':').unwrap_or((kind, ""));
+        Some(Declared {
+            name: name.to_ascii_lowercase(),
+            model: model.into(),
+            count: count(number)?,
+        })
     };
-    own.unwrap_or_default().split(',').filter_map(shared).collect()
+    own.unwrap_or_default().split(',').filter_map(parse).collect()
 }
 
 fn for_each_line(path: &Path, depth: u8, visit: &mut dyn FnMut(&str)) {
@@ -206,6 +234,13 @@ mod tests {
             read(&[("gres.conf", typed), ("other.conf", other)]),
             read(&[("gres.conf", clean)])
         );
+    }
+
+    #[test]
+    fn slurm_conf_orders_the_models() {
+        let gres = "Name=gpu Type=b File=/x/nvidia[2,0]\nName=gpu Type=a File=/x/nvidia1";
+        let conf = read(&[("gres.conf", gres), ("slurm.conf", "NodeName=n2 Gres=gpu:a:1,gpu:b:2")]);
+        assert_eq!(conf.gpus, [[file(1)], [file(2)], [file(0)]]);
     }
 
     #[test]

@@ -208,7 +208,7 @@ fn decide(evidence: &Evidence, numbering: &Numbering, ask: impl FnOnce() -> Answ
         false => match ask() {
             Answer::Pending => return Outcome::Waiting,
             Answer::Unknown => None,
-            Answer::Known(job) => numbering.allocated(&job.gres),
+            Answer::Known(job) => job.gres.and_then(|gres| numbering.allocated(&gres)),
         },
     };
     match (local, allocated) {
