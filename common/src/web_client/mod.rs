@@ -5,6 +5,8 @@
 
 mod config;
 mod oauth2;
+#[cfg(test)]
+mod tests;
 mod tls;
 
 use std::time::Duration;

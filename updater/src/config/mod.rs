@@ -3,6 +3,8 @@
 mod cluster;
 mod server;
 mod site;
+#[cfg(test)]
+mod tests;
 mod updater;
 
 use std::path::{Path, PathBuf};
@@ -14,7 +16,7 @@ pub use cluster::{Cli, Cluster};
 use joulebook_common::duration::PromDuration;
 use joulebook_common::yaml::{self, Node, Result, Section, Variables};
 pub use server::{Admin, Api, Backup, Data, Grafana};
-pub use updater::Updater;
+pub use updater::{Batch, Purge, Query, Updater};
 
 pub use crate::pricing::Site;
 
