@@ -4,3 +4,4 @@ pub mod sources;
 
 pub mod config;
 pub mod pricing;
+pub mod sampling;

@@ -57,11 +57,13 @@ fn exchange(
 ) -> std::io::Result<()> {
     let (mut stream, mut request) = (BufReader::new(stream), String::new());
     while stream.read_line(&mut request)? > 2 {}
-    let length = request.lines().find_map(|line| line.strip_prefix("content-length: ")?.parse().ok());
+    let length =
+        request.lines().find_map(|line| line.strip_prefix("content-length: ")?.parse().ok());
     stream.by_ref().take(length.unwrap_or(0)).read_to_string(&mut request)?;
     let (head, body) = answer(request);
     let length = body.len();
-    let reply = format!("HTTP/1.1 {head}\r\nconnection: close\r\ncontent-length: {length}\r\n\r\n{body}");
+    let reply =
+        format!("HTTP/1.1 {head}\r\nconnection: close\r\ncontent-length: {length}\r\n\r\n{body}");
     stream.get_mut().write_all(reply.as_bytes())?;
     stream.get_mut().flush()
 }
@@ -93,7 +95,8 @@ fn each_way_to_log_in_sends_its_header() {
         ("", "authorization: {type: Token, credentials: t}", "Token t"),
         ("", "bearer_token: t", "Bearer t"),
     ] {
-        let client = client(&format!("url: http://{userinfo}{}/prefix/?k=v\n{keys}", server.address));
+        let client =
+            client(&format!("url: http://{userinfo}{}/prefix/?k=v\n{keys}", server.address));
         assert_eq!(get(&client, "/api"), Ok(200));
         let request = server.requests().pop().unwrap();
         assert!(request.starts_with("GET /prefix/api?k=v "), "{request}");
@@ -134,7 +137,8 @@ fn credentials_follow_a_redirect_within_the_origin_only() {
     let following = client(&text);
     let response = following.send(following.get("first").header("X-Auth-Token", "hunter2"));
     assert_eq!(response.unwrap().status(), 200);
-    let counts: Vec<_> = ours.requests().iter().map(|text| text.matches("hunter2").count()).collect();
+    let counts: Vec<_> =
+        ours.requests().iter().map(|text| text.matches("hunter2").count()).collect();
     assert_eq!(counts, [3, 3]);
 
     let error = following.send(following.post("login").body("hunter2")).unwrap_err();
@@ -165,7 +169,11 @@ fn an_oauth2_token_is_kept_until_it_is_refused() {
         false => status("401 No"),
     });
     let server = Server::start(None, |request| {
-        status(if request.starts_with("GET /ok ") && request.contains("Bearer t\r") { "200 OK" } else { "401 No" })
+        status(if request.starts_with("GET /ok ") && request.contains("Bearer t\r") {
+            "200 OK"
+        } else {
+            "401 No"
+        })
     });
     let client = client(&format!(
         "url: http://{}\noauth2: {{client_id: c, client_secret: s, token_url: 'http://{}/token', \

@@ -27,7 +27,8 @@ fn every_key_is_read() {
     assert_eq!((api.route_prefix.as_str(), api.requests_limit), ("/books", Some(60)));
 
     let rates = clusters[0].site.rates(Timestamp::UNIX_EPOCH);
-    let carbon: Vec<_> = rates.carbon.iter().map(|factor| (factor.provider, factor.per_kwh)).collect();
+    let carbon: Vec<_> =
+        rates.carbon.iter().map(|factor| (factor.provider, factor.per_kwh)).collect();
     assert_eq!(carbon, [("fixed", 32.0), ("owid", 41.44)]);
     assert_eq!((rates.pue, rates.price.unwrap().per_kwh), (1.25, 0.2));
     assert_eq!(sites[0].currency.as_deref(), Some("EUR"));
@@ -38,7 +39,8 @@ fn every_key_is_read() {
     let order: Vec<_> = clusters[0].updaters.iter().map(|updater| &updater.id).collect();
     assert_eq!(order, ["second", "first"]);
 
-    let batch = |index: usize| updaters[index].batch.size(Duration::from_mins(15), Duration::from_secs(15));
+    let batch =
+        |index: usize| updaters[index].batch.size(Duration::from_mins(15), Duration::from_secs(15));
     assert_eq!([batch(0), batch(1)], [200, 2500]);
     assert_eq!(updaters[0].queries[0].sub_name, "memory");
     let selectors = &updaters[0].purge.as_ref().unwrap().selectors;
@@ -61,7 +63,8 @@ fn no_secret_is_printed() {
 
 #[test]
 fn by_default_everything_is_kept_from_today_on_at_the_world_average() {
-    let config = parse("server: {data: {time_zone: Asia/Tokyo}}\nclusters: [{id: a, manager: slurm}]");
+    let config =
+        parse("server: {data: {time_zone: Asia/Tokyo}}\nclusters: [{id: a, manager: slurm}]");
     assert_eq!(config.data.retention_period, None);
     assert_eq!(config.data.first_moment(at("2026-03-01T20:00Z")), at("2026-03-01T15:00Z"));
     let site = &config.clusters[0].site;
@@ -71,7 +74,8 @@ fn by_default_everything_is_kept_from_today_on_at_the_world_average() {
 #[test]
 fn a_moment_may_be_typed_in_several_ways() {
     for text in ["2026-01-31", "2026/01/31", "2026-01-31 00:00:00", "2026-01-30T23:00:00Z"] {
-        let config = parse(&format!("server: {{data: {{time_zone: Europe/Paris, update_from: {text}}}}}"));
+        let config =
+            parse(&format!("server: {{data: {{time_zone: Europe/Paris, update_from: {text}}}}}"));
         assert_eq!(config.data.update_from, Some(at("2026-01-30T23:00Z")), "{text}");
     }
 }
@@ -79,7 +83,12 @@ fn a_moment_may_be_typed_in_several_ways() {
 #[test]
 fn each_fault_is_placed_and_explained() {
     for (right, wrong, key, cause) in [
-        ("update_interval: 5m", "update_intervall: 5m", "data.update_intervall", "`update_interval`"),
+        (
+            "update_interval: 5m",
+            "update_intervall: 5m",
+            "data.update_intervall",
+            "`update_interval`",
+        ),
         ("retention_period: 2y", "retention_period: 2", "data.retention_period", "a duration"),
         ("update_from: 2026-07-01T08:00", "update_from: 01/07/2026", "update_from", "2026-01-31"),
         ("time_zone: Europe/Oslo", "time_zone: Oslo", "sites[1].time_zone", "no time zone"),
@@ -88,7 +97,12 @@ fn each_fault_is_placed_and_explained() {
         ("pue: 1.25", "pue: 1,25", "sites[0].pue", "with a point"),
         ("per_kwh: 0.2", "per_kwh: NaN", "sites[0].price[0].per_kwh", "a price"),
         ("country: NO", "country: Norge", "sites[1].country", "the nearest is Nor"),
-        ("id: oslo\n    country: NO", "id: oslo\n    country: MC", "sites[1]", "no figure for Monaco"),
+        (
+            "id: oslo\n    country: NO",
+            "id: oslo\n    country: MC",
+            "sites[1]",
+            "no figure for Monaco",
+        ),
         ("currency: eur", "currency: $", "sites[0].currency", "three-letter"),
         ("provider: owid", "provider: oracle", "carbon[1].provider", "one of owid, fixed"),
         ("id: pods", "id: cpu", "clusters[2].id", "earlier entry"),
@@ -96,13 +110,23 @@ fn each_fault_is_placed_and_explained() {
         ("manager: slurm", "manger: slurm", "clusters[0].manger", "`manager`"),
         ("manager: k8s", "manager: nomad", "clusters[2].manager", "one of slurm"),
         ("site: lyon", "site: lion", "clusters[0].site", "the nearest is \"lyon\""),
-        ("id: cpu\n    manager: slurm\n    site: lyon", "id: cpu\n    manager: slurm", "clusters[0]", "`site` is missing"),
+        (
+            "id: cpu\n    manager: slurm\n    site: lyon",
+            "id: cpu\n    manager: slurm",
+            "clusters[0]",
+            "`site` is missing",
+        ),
         ("[second, first]", "[second, third]", "clusters[0].updaters[1]", "no entry of `updaters`"),
         ("kubeconfig_file:", "kubeconfig:", "extra_config.kubeconfig", "`kubeconfig_file`"),
         ("url: http://localhost:9090", "url: localhost:9090", "updaters[1].web.url", "http://"),
         ("reader:hunter2@", "reader:1/hunter2@", "updaters[0].web.url", "percent-encoded"),
         ("max_custom_stats:", "max_custom_stat:", "queries.max_custom_stat", "`max_custom_stats`"),
-        ("memory: |\n            max", "memory: |\n            mux", "max_custom_stats.memory", "PromQL"),
+        (
+            "memory: |\n            max",
+            "memory: |\n            mux",
+            "max_custom_stats.memory",
+            "PromQL",
+        ),
         ("go_goroutines", "joulebook_pue", "labels_to_drop[1]", "never deleted"),
         ("go_goroutines", "sum(up)", "labels_to_drop[1]", "a series selector"),
     ] {

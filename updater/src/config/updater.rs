@@ -109,7 +109,9 @@ impl Batch {
     pub fn size(self, range: Duration, scrape_interval: Duration) -> usize {
         match self {
             Self::Ids(ids) => ids.get(),
-            Self::Samples(samples) => ((samples / range.div_duration_f64(scrape_interval)) as usize).max(10),
+            Self::Samples(samples) => {
+                ((samples / range.div_duration_f64(scrape_interval)) as usize).max(10)
+            }
         }
     }
 
@@ -132,7 +134,8 @@ impl Batch {
 impl Purge {
     fn read(extra: &mut Section) -> Result<Option<Self>> {
         let cutoff = read_duration(extra, "cutoff_duration")?;
-        let selectors = extra.items("labels_to_drop").iter().map(read_selector).collect::<Result<_>>()?;
+        let selectors =
+            extra.items("labels_to_drop").iter().map(read_selector).collect::<Result<_>>()?;
         let wanted = extra.get("delete_ignored")?.unwrap_or(cutoff.is_some());
         Ok(wanted.then(|| Self { cutoff: cutoff.unwrap_or_default(), selectors }))
     }

@@ -3,7 +3,9 @@
 use strum::{EnumIter, EnumString, IntoStaticStr};
 
 /// A query's name, which is also the unit's JSON field.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, EnumIter, EnumString, IntoStaticStr)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, EnumIter, EnumString, IntoStaticStr,
+)]
 #[strum(serialize_all = "snake_case")]
 pub enum Field {
     AvgCpuUsage,

@@ -89,7 +89,8 @@ impl FromStr for Template {
     fn from_str(text: &str) -> Result<Self, String> {
         let template = split(text)?;
         let range = Duration::from_mins(15);
-        let example = Values { ids: &["1", "2[3]"], hosts: &[], range, intervals: Intervals::DEFAULT };
+        let example =
+            Values { ids: &["1", "2[3]"], hosts: &[], range, intervals: Intervals::DEFAULT };
         match parse_promql(&template.render(&example))?.value_type() {
             ValueType::Vector => Ok(template),
             other => Err(format!("expected a query that gives a vector by `uuid`, not a {other}")),
@@ -99,13 +100,42 @@ impl FromStr for Template {
 
 pub(crate) fn parse_promql(text: &str) -> Result<promql_parser::parser::Expr, String> {
     let words = text.split(|c: char| !c.is_ascii_alphanumeric() && c != '_');
-    let is_operator = |word: &&str| ["and", "or", "unless", "atan2"].iter().any(|operator| operator.eq_ignore_ascii_case(word));
-    let operators = text.matches(|c| "([+-*/%^<>=".contains(c)).count() + words.filter(is_operator).count();
+    let is_operator = |word: &&str| {
+        ["and", "or", "unless", "atan2"].iter().any(|operator| operator.eq_ignore_ascii_case(word))
+    };
+    let operators =
+        text.matches(|c| "([+-*/%^<>=".contains(c)).count() + words.filter(is_operator).count();
     if text.len() > MAX_BYTES || operators > MAX_OPERATORS {
         let kilobytes = MAX_BYTES >> 10;
-        return Err(format!("a query can have {kilobytes} KiB, and {MAX_OPERATORS} brackets and operators"));
+        return Err(format!(
+            "a query can have {kilobytes} KiB, and {MAX_OPERATORS} brackets and operators"
+        ));
     }
-    promql_parser::parser::parse(text).map_err(|error| format!("not valid PromQL: {error}"))
+    promql_parser::parser::parse(&without_raw_strings(text))
+        .map_err(|error| format!("not valid PromQL: {error}"))
+}
+
+/// The parser takes a backslash between backticks for an escape, which it is not.
+fn without_raw_strings(text: &str) -> String {
+    let (mut plain, mut quote, mut rest) = (String::new(), None, text.chars());
+    while let Some(next) = rest.next() {
+        match (quote, next) {
+            (None | Some('`'), '`') => plain.push('"'),
+            (Some('`'), '\\' | '"' | '\n') => plain.extend(next.escape_default()),
+            (Some(_), '\\') => plain.extend([next].into_iter().chain(rest.next())),
+            _ => plain.push(next),
+        }
+        quote = quote_after(quote, next);
+    }
+    plain
+}
+
+/// The quote of the string that is open after the character `next`.
+fn quote_after(quote: Option<char>, next: char) -> Option<char> {
+    match quote {
+        Some(quote) => (quote != next).then_some(quote),
+        None => "\"'`".contains(next).then_some(next),
+    }
 }
 
 /// Follows PromQL's strings and comments, for the ids are escaped to suit their quotes.
@@ -126,7 +156,8 @@ fn split(mut rest: &str) -> Result<Template, String> {
                     .ok_or(r#"the ids go in quotes: uuid=~"{{.UUIDs}}""#)?;
                 in_ids_matcher = before.trim_end().ends_with("=~");
             }
-            pieces.extend([Piece::Text(std::mem::take(&mut text)), Piece::Variable(variable, quote)]);
+            pieces
+                .extend([Piece::Text(std::mem::take(&mut text)), Piece::Variable(variable, quote)]);
             continue;
         }
         let length = match (quote, next) {
@@ -139,13 +170,9 @@ fn split(mut rest: &str) -> Result<Template, String> {
         };
         text.push_str(&rest[..length]);
         rest = &rest[length..];
-        if quote == Some(next) {
-            quote = None;
-            if std::mem::take(&mut in_ids_matcher) {
-                pieces.extend([Piece::Text(std::mem::take(&mut text)), Piece::AfterIds]);
-            }
-        } else if quote.is_none() && "\"'`".contains(next) {
-            quote = Some(next);
+        quote = quote_after(quote, next);
+        if quote.is_none() && std::mem::take(&mut in_ids_matcher) {
+            pieces.extend([Piece::Text(std::mem::take(&mut text)), Piece::AfterIds]);
         }
     }
     pieces.push(Piece::Text(text));
@@ -155,7 +182,10 @@ fn split(mut rest: &str) -> Result<Template, String> {
 fn variable(action: &str) -> Result<Variable, String> {
     action.strip_prefix('.').and_then(|name| name.parse().ok()).ok_or_else(|| {
         let nearest = nearest(action.trim_start_matches('.'), Variable::VARIANTS.iter().copied());
-        format!("{action:?} is no variable; the nearest is {{{{.{}}}}}", nearest.unwrap_or_default())
+        format!(
+            "{action:?} is no variable; the nearest is {{{{.{}}}}}",
+            nearest.unwrap_or_default()
+        )
     })
 }
 
@@ -210,7 +240,8 @@ mod tests {
         let template = "sum_over_time(rate(a[{{.RateInterval}}])[{{ .Range }}: {{- .ScrapeInterval -}} ]) \
              * {{.ScrapeIntervalMilli}} # it's {{.Nothing}}\n\
              / {{.EvaluationIntervalMilli}} + b offset {{.EvaluationInterval}}";
-        let expected = "sum_over_time(rate(a[6s])[14m59s:1500ms]) * 1500 \n/ 3600000 + b offset 1h0m0s";
+        let expected =
+            "sum_over_time(rate(a[6s])[14m59s:1500ms]) * 1500 \n/ 3600000 + b offset 1h0m0s";
         assert_eq!(render(template, &[], &[]), expected);
     }
 
