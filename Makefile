@@ -2,7 +2,7 @@
 
 PYTHON_SOURCES := $(wildcard scripts/*.py tests/lab/*.py)
 RULE_TESTS := $(wildcard rules/*_test.yml rules/tests/*.yml)
-SHELL_SOURCES := .ci/run $(wildcard scripts/*.sh tests/lab/*.sh tests/lab/guest/*.sh)
+SHELL_SOURCES := .ci/run slurm/joulebook-prolog $(wildcard scripts/*.sh tests/lab/*.sh tests/lab/guest/*.sh)
 export PATH := $(PATH):/usr/sbin:/sbin:$(CURDIR)/target/python/bin
 
 .PHONY: build test install-test-tools lint test-rules
@@ -33,10 +33,20 @@ endif
 
 # Each scenario boots a QEMU guest, which takes minutes and needs root.
 SCENARIOS ?= $(wildcard tests/lab/guest/*.sh)
-GUEST_FILES += target/debug/joulebook-exporter
+GUEST_FILES += target/debug/joulebook-exporter target/debug/libnvml_stand_in.so
 
 .PHONY: test-guest
 test-guest:
-	cargo build --locked -p joulebook-exporter
+	cargo build --locked -p joulebook-exporter -p nvml-stand-in
 	tests/lab/guest-build.sh
 	for scenario in $(SCENARIOS); do tests/lab/guest-run.sh $$scenario $(GUEST_FILES) || exit; done
+
+# Needs an NVIDIA GPU that nothing else uses. JOULEBOOK_BINARIES names a folder with gpu-check and
+# joulebook-exporter, where they were built on another machine.
+.PHONY: test-gpu
+test-gpu:
+ifdef JOULEBOOK_BINARIES
+	$(JOULEBOOK_BINARIES)/gpu-check
+else
+	cargo run --release --locked -p joulebook-tests --bin gpu-check
+endif

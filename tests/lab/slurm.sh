@@ -132,11 +132,21 @@ SlurmdParameters=config_overrides
 AccountingStorageType=accounting_storage/slurmdbd
 AccountingStorageHost=127.0.0.1
 AccountingStoreFlags=job_comment
-NodeName=node1 NodeHostname=node1 NodeAddr=127.0.0.1 Port=16821 CPUs=$(nproc) RealMemory=4000
+GresTypes=gpu,shard
+NodeName=node1 NodeHostname=node1 NodeAddr=127.0.0.1 Port=16821 CPUs=$(nproc) RealMemory=4000 Gres=gpu:a:1,gpu:b:2,shard:12
 NodeName=node2 NodeHostname=node1 NodeAddr=127.0.0.1 Port=16822 CPUs=$(nproc) RealMemory=4000
 PartitionName=main Nodes=node[1-2] Default=YES MaxTime=INFINITE State=UP OverSubscribe=FORCE:8
 END
-  printf '%s\n' CgroupPlugin=cgroup/v1 ConstrainCores=yes ConstrainRAMSpace=yes >etc/cgroup.conf
+  printf '%s\n' CgroupPlugin=cgroup/v1 ConstrainCores=yes ConstrainRAMSpace=yes ConstrainDevices=yes >etc/cgroup.conf
+  # Device files without a driver, listed in neither Slurm's order nor their own.
+  mkdir dev
+  for minor in 0 1 2; do mknod -m 666 dev/nvidia$minor c 195 $minor; done
+  cat >etc/gres.conf <<END
+NodeName=node1 Name=gpu Type=b File=$SLURM_LAB/dev/nvidia2
+NodeName=node1 Name=gpu Type=b File=$SLURM_LAB/dev/nvidia0
+NodeName=node1 Name=gpu Type=a File=$SLURM_LAB/dev/nvidia1
+NodeName=node1 Name=shard Count=12
+END
   install -m 600 /dev/stdin etc/slurmdbd.conf <<END
 DbdHost=node1
 SlurmUser=root

@@ -17,9 +17,20 @@ pub fn joulebook() -> Command {
     Command::new(path("joulebook"))
 }
 
-/// Where the binary target `name` is, built in the same profile as the caller.
+/// Where the program or shared library with this file name is, built in the same profile as the
+/// caller. On a machine without cargo, `JOULEBOOK_BINARIES` names a folder of ones built elsewhere.
 pub fn path(name: &str) -> &'static Path {
-    static BUILT: LazyLock<HashMap<String, PathBuf>> = LazyLock::new(build);
+    static BUILT: LazyLock<HashMap<String, PathBuf>> = LazyLock::new(|| {
+        let files = match std::env::var_os("JOULEBOOK_BINARIES") {
+            Some(folder) => {
+                let entries = std::fs::read_dir(folder).expect("JOULEBOOK_BINARIES is a folder");
+                entries.flatten().map(|entry| entry.path()).collect()
+            }
+            None => build(),
+        };
+        let named = |file: PathBuf| Some((file.file_name()?.to_str()?.to_owned(), file));
+        files.into_iter().filter_map(named).collect()
+    });
     BUILT.get(name).unwrap_or_else(|| panic!("the workspace has no binary called {name}"))
 }
 
@@ -28,20 +39,15 @@ pub fn workspace() -> &'static Path {
 }
 
 /// Only cargo knows where its outputs are, and it builds no other package's binaries for a test.
-fn build() -> HashMap<String, PathBuf> {
+fn build() -> Vec<PathBuf> {
     #[derive(Deserialize)]
     struct Artifact {
-        target: Target,
-        executable: PathBuf,
-    }
-    #[derive(Deserialize)]
-    struct Target {
-        name: String,
+        filenames: Vec<PathBuf>,
     }
 
     let mut cargo = Command::new(env!("CARGO"));
     cargo.current_dir(workspace()).stderr(Stdio::inherit());
-    cargo.args(["build", "--quiet", "--workspace", "--bins"]);
+    cargo.args(["build", "--quiet", "--workspace"]);
     cargo.arg("--message-format=json-render-diagnostics");
     if !cfg!(debug_assertions) {
         cargo.arg("--release");
@@ -56,6 +62,6 @@ fn build() -> HashMap<String, PathBuf> {
     stdout_of(&mut cargo)
         .lines()
         .filter_map(|line| serde_json::from_str::<Artifact>(line).ok())
-        .map(|artifact| (artifact.target.name, artifact.executable))
+        .flat_map(|artifact| artifact.filenames)
         .collect()
 }

@@ -4,6 +4,7 @@ pub mod binaries;
 pub mod cluster;
 pub mod exporter;
 pub mod fake_slurm;
+pub mod gpus;
 pub mod net;
 pub mod node;
 pub mod process;
