@@ -11,6 +11,7 @@ pub mod process;
 pub mod prometheus;
 pub mod remote_write;
 pub mod scrape;
+pub mod updater;
 
 pub use joulebook_common::testing::{cannot_run, wait_for, wait_until};
 

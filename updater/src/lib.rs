@@ -1,7 +1,14 @@
 //! The updater: joins counters, scheduler records and grid data into the job database.
 
-pub mod sources;
-
+pub mod accounting;
+pub mod cli;
 pub mod config;
 pub mod pricing;
+pub mod queries;
 pub mod sampling;
+pub mod sources;
+pub mod store;
+pub mod tsdb;
+pub mod update;
+
+pub use update::update;

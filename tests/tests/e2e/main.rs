@@ -2,3 +2,6 @@
 
 mod harness;
 mod sacct;
+mod updater_books;
+mod updater_cli;
+mod updater_faults;

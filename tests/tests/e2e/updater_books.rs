@@ -1,0 +1,267 @@
+//! The updater's figures, from simulated nodes through a real Prometheus.
+
+use joulebook_tests::assert_near;
+use joulebook_tests::cluster::{
+    Cluster, Condition, Job, Load, MINUTE, Millis, whole_node_jobs, whole_nodes_joules,
+};
+use joulebook_tests::prometheus::Prometheus;
+use joulebook_tests::remote_write::Batch;
+use joulebook_tests::scrape::Scrape;
+use joulebook_tests::updater::{EUROS_PER_KWH, GRAMS_PER_KWH, PUE, Updater, joules};
+use serde_json::{Value, json};
+
+/// 2026-01-31 23:30 UTC.
+pub const BEGIN: Millis = 1_769_902_200_000;
+
+pub fn at(minute: i64) -> Millis {
+    BEGIN + minute * MINUTE
+}
+
+pub fn number(value: &Value) -> f64 {
+    value.as_f64().unwrap_or_else(|| panic!("{value} is no number"))
+}
+
+/// Runs `cluster` until `end` and books it in one update.
+fn book(cluster: &mut Cluster, prometheus: &Prometheus, end: Millis) -> Updater {
+    cluster.run_until(end, &prometheus.url());
+    let updater = Updater::new(BEGIN, &prometheus.url(), &[("hpc", cluster.slurm.path())]);
+    updater.update(end).unwrap();
+    updater
+}
+
+#[test]
+fn every_run_has_its_energy_emissions_and_cost_and_the_books_balance() {
+    let Some(prometheus) = Prometheus::receiving() else { return };
+    let mut jobs = whole_node_jobs(1, 8, 2, BEGIN, 2000..10 * MINUTE);
+    let requeue = at(20) + 400;
+    jobs.extend([
+        Job { nodes: 2..4, load: Load::steady(0.5), ..Job::new(20, 2, at(1)..at(18)) },
+        Job::new(21, 2, at(19)..requeue),
+        Job::new(21, 2, requeue + 1500..at(38)),
+    ]);
+    let mut cluster = Cluster::new("alpha", 4, BEGIN, jobs);
+    let updater = book(&mut cluster, &prometheus, at(40));
+
+    let units = updater.jobs();
+    assert_eq!(units.len(), cluster.jobs().len());
+    for job in cluster.jobs() {
+        let is_it = |unit: &&Value| {
+            unit["uuid"] == job.id.to_string()
+                && unit["started_at_ts"] == job.time.start / 1000 * 1000
+        };
+        let unit = units.iter().find(is_it).unwrap();
+        assert_near(&job.name, joules(unit).unwrap(), whole_nodes_joules(job), 0.01);
+        let kwh = joules(unit).unwrap() / 3.6e6 * PUE;
+        for (figure, expected) in [
+            (&unit["total_cpu_energy_usage_kwh"]["total"], kwh),
+            (&unit["total_cpu_emissions_gms"]["fixed_total"], kwh * GRAMS_PER_KWH),
+            (&unit["total_cost"]["electricity"], kwh * EUROS_PER_KWH),
+        ] {
+            assert_near(&job.name, number(figure), expected, 1e-9);
+        }
+        let facts = json!([unit["source"], unit["basis"], unit["coverage"], unit["settled"]]);
+        assert_eq!(facts, json!(["rapl", "measured", 1.0, true]));
+        if job.id == 20 {
+            assert_near("CPU use", number(&unit["avg_cpu_usage"]["global"]), 50.0, 0.001);
+            assert_near("memory use", number(&unit["avg_cpu_mem_usage"]["global"]), 50.0, 0.001);
+            assert_eq!(unit["started_at"], "2026-01-31T23:31:00+0000");
+            assert_eq!(unit["elapsed"], "00:17:00");
+        }
+    }
+
+    let [balance] = &updater.reconcile("cluster")[..] else { panic!("there is one cluster") };
+    let part = |name: &str| number(&balance[name]) * 3.6e6;
+    assert_near("jobs", part("jobs_kwh"), units.iter().filter_map(joules).sum(), 1e-12);
+    let accounts = part("jobs_kwh") + part("idle_kwh") + part("system_kwh");
+    assert_near("the accounts", accounts, part("metered_kwh"), 1e-7);
+    assert_near("the meters", part("metered_kwh"), cluster.joules(), 0.005);
+    assert_eq!((part("unreported_kwh"), part("unmeasured_node_hours")), (0.0, 0.0));
+}
+
+#[test]
+fn a_scrape_gap_loses_nothing_and_a_lost_node_shows_as_coverage() {
+    let Some(prometheus) = Prometheus::receiving() else { return };
+    let jobs = vec![
+        Job::new(1, 0, at(1)..at(51)),
+        Job::new(2, 1, at(1)..at(51)),
+        Job::new(3, 2, at(12)..at(13)),
+    ];
+    let mut cluster = Cluster::new("alpha", 3, BEGIN, jobs);
+    for (minute, conditions) in [
+        (10, [Condition::Unscraped, Condition::Down, Condition::Down]),
+        (35, [Condition::Scraped; 3]),
+    ] {
+        cluster.run_until(at(minute), &prometheus.url());
+        (0..).zip(conditions).for_each(|(node, condition)| cluster.set_condition(node, condition));
+    }
+    let updater = book(&mut cluster, &prometheus, at(55));
+
+    let [unscraped, rebooted, unseen] = &updater.jobs()[..] else { panic!("there are three runs") };
+    let whole = whole_nodes_joules(&cluster.jobs()[0]);
+    assert_near("across the gap", joules(unscraped).unwrap(), whole, 0.001);
+    assert_eq!(unscraped["coverage"], 1.0);
+    assert!(number(&unscraped["scrape_gap_seconds"]) >= 20.0 * 60.0);
+    assert_near("across the reboot", joules(rebooted).unwrap(), whole / 2.0, 0.02);
+    assert_near("its coverage", number(&rebooted["coverage"]), 0.5, 0.02);
+    assert_eq!((joules(unseen), &unseen["coverage"]), (None, &json!(0.0)));
+    assert!(
+        unseen.get("total_cpu_energy_usage_kwh").is_none() && unseen.get("total_cost").is_none()
+    );
+
+    let nodes = updater.reconcile("node");
+    assert_eq!(nodes[0]["unmeasured_node_hours"], 0.0);
+    assert_near("unmeasured", number(&nodes[1]["unmeasured_node_hours"]), 25.0 / 60.0, 0.02);
+}
+
+#[test]
+fn two_clusters_with_the_same_ids_and_node_names_never_mix() {
+    let Some(prometheus) = Prometheus::receiving() else { return };
+    let job = |load| vec![Job { load: Load::steady(load), ..Job::new(7, 0, at(1)..at(3)) }];
+    let mut clusters =
+        [("alpha", 1.0), ("beta", 0.1)].map(|(name, load)| Cluster::new(name, 1, BEGIN, job(load)));
+    clusters.iter_mut().for_each(|cluster| cluster.run_until(at(4), &prometheus.url()));
+    let paths = [("a", clusters[0].slurm.path()), ("b", clusters[1].slurm.path())];
+    let updater = Updater::new(BEGIN, &prometheus.url(), &paths);
+    updater.update(at(4)).unwrap();
+
+    let (units, balances) = (updater.jobs(), updater.reconcile("cluster"));
+    assert_eq!((units.len(), balances.len()), (2, 2));
+    for ((cluster, unit), balance) in clusters.iter().zip(&units).zip(&balances) {
+        let expected = whole_nodes_joules(&cluster.jobs()[0]);
+        assert_near("the run", joules(unit).unwrap(), expected, 0.001);
+        assert_near("its cluster's jobs", number(&balance["jobs_kwh"]) * 3.6e6, expected, 0.001);
+    }
+}
+
+#[test]
+fn a_job_that_the_scheduler_has_not_reported_waits_in_the_balance_and_is_asked_for_by_id() {
+    let Some(prometheus) = Prometheus::receiving() else { return };
+    let mut cluster = Cluster::new("alpha", 1, BEGIN, vec![Job::new(1, 0, at(1)..at(3))]);
+    cluster.run_until(at(20), &prometheus.url());
+    let updater = Updater::new(BEGIN, &prometheus.url(), &[("hpc", cluster.slurm.path())]);
+    let expected = whole_nodes_joules(&cluster.jobs()[0]);
+
+    cluster.show_jobs_as_of(BEGIN);
+    updater.update(at(19)).unwrap();
+    let balance = &updater.reconcile("cluster")[0];
+    assert_near("unreported", number(&balance["unreported_kwh"]) * 3.6e6, expected, 0.001);
+    assert_eq!((updater.jobs().len(), number(&balance["jobs_kwh"])), (0, 0.0));
+
+    // By now it lies far outside sacct's window.
+    cluster.show_jobs_as_of(at(20));
+    updater.update(at(20)).unwrap();
+    assert_near("the run", joules(&updater.jobs()[0]).unwrap(), expected, 0.001);
+    assert_eq!(updater.reconcile("cluster")[0]["unreported_kwh"], 0.0);
+}
+
+#[test]
+fn a_runaway_record_stops_accruing() {
+    let Some(prometheus) = Prometheus::receiving() else { return };
+    let jobs = vec![Job::new(1, 0, at(1)..at(5) + 500), Job::new(2, 1, at(2)..at(99))];
+    let mut cluster = Cluster::new("alpha", 2, BEGIN, jobs);
+    cluster.run_until(at(70), &prometheus.url());
+    cluster.show_jobs_as_of(at(3));
+    let updater = Updater::new(BEGIN, &prometheus.url(), &[("hpc", cluster.slurm.path())]);
+    updater.update(at(70)).unwrap();
+
+    let facts =
+        |unit: &Value| json!([unit["runaway"], unit["elapsed"], unit["coverage"], unit["settled"]]);
+    let facts: Vec<_> = updater.jobs().iter().map(facts).collect();
+    assert_eq!(
+        facts,
+        [json!([true, "00:04:00", 1.0, false]), json!([null, "01:08:00", 1.0, false])]
+    );
+}
+
+#[test]
+fn energy_from_before_update_from_is_left_out() {
+    let Some(prometheus) = Prometheus::receiving() else { return };
+    let jobs = vec![Job::new(1, 0, at(1)..at(10)), Job::new(2, 0, at(20)..at(40))];
+    let mut cluster = Cluster::new("alpha", 1, BEGIN, jobs);
+    cluster.run_until(at(41), &prometheus.url());
+    let updater = Updater::new(at(30), &prometheus.url(), &[("hpc", cluster.slurm.path())]);
+    updater.update(at(41)).unwrap();
+
+    let [unit] = &updater.jobs()[..] else { panic!("one run reaches into the books") };
+    assert_near(
+        "its half",
+        joules(unit).unwrap(),
+        whole_nodes_joules(&cluster.jobs()[1]) / 2.0,
+        0.001,
+    );
+    assert_near("its coverage", number(&unit["coverage"]), 0.5, 0.001);
+    assert_near("its CPU use", number(&unit["avg_cpu_usage"]["global"]), 100.0, 0.001);
+    assert!(number(&updater.reconcile("cluster")[0]["difference_kwh"]).abs() < 1e-8);
+}
+
+#[test]
+fn replicas_and_clusters_that_share_a_node_count_it_once() {
+    let Some(prometheus) = Prometheus::receiving() else { return };
+    let mut batch = Batch::default();
+    let node = format!(r#"hostname="node00000.example.org",epoch="{BEGIN}""#);
+    let run = format!(r#"{node},manager="slurm",uuid="1",started="{BEGIN}""#);
+    for (replica, seconds) in [("a", 50), ("b", 60)] {
+        let (time, joules) = (BEGIN / 1000 + seconds, seconds * 100);
+        let text = format!(
+            "joulebook_node_ledger_timestamp_seconds{{{node}}} {time}\n\
+             joulebook_meter_energy_joules_total{{{node},source=\"model\",role=\"booked\"}} {joules}\n\
+             joulebook_unit_energy_joules_total{{{run},source=\"model\",component=\"host\"}} {joules}\n\
+             joulebook_unit_energy_joules_total{{{run},source=\"nvml\",component=\"gpu\"}} NaN\n"
+        );
+        batch.add_scrape(Scrape::parse(&text), &[("replica", replica)], time * 1000);
+    }
+    batch.send(&prometheus.url());
+    let cluster = Cluster::new("alpha", 1, BEGIN, vec![Job::new(1, 0, BEGIN..at(5))]);
+    cluster.show_jobs_as_of(at(2));
+    let mut config = Updater::config(BEGIN, &prometheus.url(), &[("hpc", cluster.slurm.path())]);
+    let second = json!({"id": "again", "updater": "tsdb", "web": {"url": prometheus.url()}});
+    config["updaters"].as_array_mut().unwrap().push(second);
+    let local = json!({"id": "desk", "manager": "local", "updaters": ["again", "tsdb"],
+                       "extra_config": {"accounting_path": "runs.jsonl"}});
+    config["clusters"].as_array_mut().unwrap().insert(0, local);
+    let updater = Updater::with_config(&config);
+    updater.update(at(2)).unwrap();
+
+    let [unit] = &updater.jobs()[..] else { panic!("there is one run") };
+    assert_near("the run", joules(unit).unwrap(), 6000.0, 1e-9);
+    assert_eq!(unit["basis"], "modelled");
+    let [balance] = &updater.reconcile("cluster")[..] else { panic!("the node counts once") };
+    assert_near("the meter", number(&balance["metered_kwh"]) * 3.6e6, 6000.0, 1e-9);
+    assert_eq!(balance["cluster_id"], "hpc");
+}
+
+#[test]
+fn the_schedulers_figure_stands_in_for_readings_and_a_new_price_leaves_the_past_alone() {
+    let run = |id: &str, start: Millis| {
+        let time = |time| jiff::Timestamp::from_millisecond(time).unwrap();
+        let end = json!({"time": time(start + 40 * MINUTE), "exit": {"code": 0},
+                         "energy": {"joules": 3.6e6, "source": "rapl"}});
+        json!({"id": id, "name": "make", "workdir": "/", "host": "desk", "start": time(start), "cpus": 1, "end": end})
+    };
+    let folder = tempfile::tempdir().unwrap();
+    let log = folder.path().join("runs.jsonl");
+    std::fs::write(&log, format!("{}\n{}\n", run("old", at(-600)), run("new", at(40)))).unwrap();
+    let mut config = Updater::config(BEGIN, "http://127.0.0.1:1", &[]);
+    config["clusters"] =
+        json!([{"id": "desk", "manager": "local", "extra_config": {"accounting_path": log}}]);
+    let updater = Updater::with_config(&config);
+    updater.update(at(59)).unwrap();
+    config["sites"][0]["price"][0]["per_kwh"] = json!(3.0 * EUROS_PER_KWH);
+    updater.configure(&config);
+    updater.update(at(90)).unwrap();
+
+    let [old, new] = &updater.jobs()[..] else { panic!("there are two runs") };
+    assert_eq!((&old["basis"], &old["settled"]), (&json!("reported"), &json!(true)));
+    assert_near(
+        "the old price",
+        number(&old["total_cost"]["electricity"]),
+        PUE * EUROS_PER_KWH,
+        1e-9,
+    );
+    assert_near(
+        "half of each",
+        number(&new["total_cost"]["electricity"]),
+        2.0 * PUE * EUROS_PER_KWH,
+        1e-9,
+    );
+}

@@ -1,0 +1,58 @@
+//! What one node's counters stood at, at the end of a window.
+//!
+//! The database stores these types field by field: to change one takes a migration.
+
+use std::collections::BTreeMap;
+
+use joulebook_common::manager::Manager;
+use serde::{Deserialize, Serialize};
+
+use super::{Counters, Millis, Window};
+
+/// One epoch of one exporter. Labels that a scraper adds are no part of it, so replicas count once.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct LedgerKey {
+    pub hostname: String,
+    /// Empty where the exporter does not know it.
+    pub manager_cluster: String,
+    pub epoch: Millis,
+}
+
+/// One run on one node, within a ledger.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct SeriesKey {
+    pub started: Millis,
+    pub job_id: String,
+    pub manager: Manager,
+    /// The scheduler's name for the node. Empty where the exporter does not know it.
+    pub cgroup_host: String,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct SeriesReading {
+    pub counters: Counters,
+    pub peak_memory_bytes: Option<i64>,
+    /// Present once the counters are final.
+    pub ended: Option<Millis>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Reading {
+    /// Each value is the last that was scraped in this window.
+    pub window: Window,
+    /// The moment that the counters stand at, by the node's clock.
+    pub node_time: Millis,
+    pub node: Counters,
+    pub series: BTreeMap<SeriesKey, SeriesReading>,
+}
+
+impl Reading {
+    pub fn new(window: Window) -> Self {
+        Self { window, node_time: 0, node: Counters::default(), series: BTreeMap::new() }
+    }
+
+    /// The node's time, held to the window so that a wrong clock cannot book into another.
+    pub fn time(&self) -> Millis {
+        self.node_time.clamp(self.window.start, self.window.end)
+    }
+}

@@ -1,0 +1,62 @@
+//! `joulebook check`.
+
+use std::io::{self, Write};
+
+use anyhow::{Result, ensure};
+use jiff::Timestamp;
+
+use super::format::harmless;
+use crate::accounting::{Slot, Window};
+use crate::config::{Config, ConfigFlags, Updater};
+use crate::tsdb::Client;
+use crate::{sources, store};
+
+#[derive(clap::Args)]
+pub struct Flags {
+    #[command(flatten)]
+    config: ConfigFlags,
+    /// Only validate the configuration
+    #[arg(long)]
+    offline: bool,
+}
+
+pub fn run(flags: &Flags) -> Result<()> {
+    let config = flags.config.load()?;
+    let mut failures = 0;
+    let mut report = |subject: &str, outcome: Result<String>| {
+        failures += u32::from(outcome.is_err());
+        let (verdict, text) = match outcome {
+            Ok(found) => ("ok", found),
+            Err(error) => ("FAILED", format!("{error:#}")),
+        };
+        // The exit status is the answer, whether or not anyone reads on.
+        _ = writeln!(io::stdout(), "{verdict:6} {subject}: {}", harmless(&text));
+    };
+    report("configuration", Ok(flags.config.file.display().to_string()));
+    if !flags.offline {
+        report("database", database(&config));
+        for cluster in &config.clusters {
+            let outcome = sources::open(cluster).and_then(|mut source| source.check());
+            report(&format!("cluster {}", cluster.id), outcome);
+        }
+        for updater in &config.updaters {
+            report(&format!("updater {}", updater.id), engine(updater));
+        }
+    }
+    ensure!(failures == 0, "{failures} of the checks failed");
+    Ok(())
+}
+
+fn database(config: &Config) -> Result<String> {
+    let state = if store::exists(&config.data.path)? { "can be opened" } else { "will be created" };
+    Ok(format!("{} {state}", config.data.database().display()))
+}
+
+fn engine(updater: &Updater) -> Result<String> {
+    let now = Timestamp::now().as_millisecond();
+    let window = Window { start: now - Slot::LENGTH, end: now };
+    Ok(match Client::new(updater.client()?).ledgers(window, None)?.len() {
+        0 => "it answers, but has scraped no joulebook-exporter in the last 15 minutes".to_owned(),
+        count => format!("exporters scraped in the last 15 minutes: {count}"),
+    })
+}

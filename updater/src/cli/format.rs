@@ -1,0 +1,82 @@
+//! Figures and names as people read them at a terminal.
+
+use std::ops::RangeInclusive;
+
+/// What stands for a figure that is not known.
+pub const UNKNOWN: &str = "-";
+
+/// Letters that break a line or turn the direction of writing.
+const STEERING: [RangeInclusive<char>; 4] = [
+    '\u{61c}'..='\u{61c}',
+    '\u{200e}'..='\u{200f}',
+    '\u{2028}'..='\u{202e}',
+    '\u{2066}'..='\u{2069}',
+];
+
+pub fn energy(kilowatt_hours: f64) -> String {
+    scaled(kilowatt_hours * 1e6, &["mWh", "Wh", "kWh", "MWh", "GWh"])
+}
+
+pub fn emissions(grams: f64) -> String {
+    scaled(grams * 1e3, &["mg", "g", "kg", "t"])
+}
+
+/// To the cent, or to two significant digits where that is finer.
+pub fn money(amount: f64, currency: &str) -> String {
+    let decimals = if amount == 0.0 { 2 } else { decimals_for(amount, 2).clamp(2, 9) };
+    format!("{amount:.decimals$} {}", harmless(currency)).trim_end().to_owned()
+}
+
+pub fn percent(percent: f64) -> String {
+    format!("{percent:.0}%")
+}
+
+/// Shows what would move the cursor or reorder the text as an escape.
+pub fn harmless(text: &str) -> String {
+    let mut shown = String::with_capacity(text.len());
+    for letter in text.chars() {
+        if letter.is_control() || STEERING.iter().any(|range| range.contains(&letter)) {
+            shown.extend(letter.escape_default());
+        } else {
+            shown.push(letter);
+        }
+    }
+    shown
+}
+
+/// Three significant digits, in the one of `units`, each a thousand of the last, that suits.
+fn scaled(mut value: f64, units: &[&str]) -> String {
+    if value == 0.0 {
+        return format!("0 {}", units[1]);
+    }
+    let mut unit = 0;
+    while value.abs() >= 999.5 && unit + 1 < units.len() {
+        (value, unit) = (value / 1000.0, unit + 1);
+    }
+    let decimals = decimals_for(value, 3).min(6);
+    format!("{value:.decimals$} {}", units[unit])
+}
+
+fn decimals_for(value: f64, significant: u8) -> usize {
+    // The nudge counts 9.996 as the 10.0 that it prints as.
+    (f64::from(significant) - 1.0 - (value.abs() * 1.0005).log10().floor()) as usize
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn figures_come_in_the_unit_that_suits_them() {
+        let energies = [0.0, 2.5e-8, 0.01234, 0.9999, 1234.0].map(energy);
+        assert_eq!(energies, ["0 Wh", "0.0250 mWh", "12.3 Wh", "1.00 kWh", "1.23 MWh"]);
+        assert_eq!([0.5, 4.2e9].map(emissions), ["500 mg", "4200 t"]);
+        let amounts = [0.0, 0.000_123, -12.3].map(|amount| money(amount, "EUR"));
+        assert_eq!(amounts, ["0.00 EUR", "0.00012 EUR", "-12.30 EUR"]);
+    }
+
+    #[test]
+    fn a_name_cannot_steer_the_terminal() {
+        assert_eq!(harmless("a|b\n\u{1b}[2J\u{202e}é"), r"a|b\n\u{1b}[2J\u{202e}é");
+    }
+}

@@ -1,0 +1,183 @@
+//! `joulebook jobs`.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::io::{self, BufWriter, Write};
+
+use anyhow::Result;
+use jiff::Timestamp;
+
+use super::format::{self, UNKNOWN, harmless};
+use super::period::PeriodFlags;
+use super::table::Align::{self, Left, Right};
+use super::table::Table;
+use crate::config::ConfigFlags;
+use crate::queries::{Basis, Unit, units};
+use crate::store::factors::{Factor, Kind};
+use crate::store::open_for_reading;
+
+/// Longer names are cut in the table.
+const NAME_LETTERS: usize = 24;
+
+const COLUMNS: [(&str, Align); 14] = [
+    ("CLUSTER", Left),
+    ("JOB", Left),
+    ("NAME", Left),
+    ("USER", Left),
+    ("PROJECT", Left),
+    ("STATE", Left),
+    ("ELAPSED", Right),
+    ("CPU", Right),
+    ("MEM", Right),
+    ("ENERGY", Right),
+    ("CO2e", Right),
+    ("COST", Right),
+    ("COVERAGE", Right),
+    ("SOURCE", Left),
+];
+
+#[derive(clap::Args)]
+pub struct Flags {
+    #[command(flatten)]
+    config: ConfigFlags,
+    #[command(flatten)]
+    period: PeriodFlags,
+    /// Print an array of unit objects
+    #[arg(long)]
+    json: bool,
+}
+
+pub fn run(flags: &Flags) -> Result<()> {
+    let config = flags.config.load()?;
+    let zone = &config.data.time_zone;
+    let period = flags.period.resolve(Timestamp::now(), zone)?;
+    let db = open_for_reading(&config.data.path)?;
+    let mut out = BufWriter::new(io::stdout().lock());
+    if flags.json {
+        let mut separator = "\n";
+        out.write_all(b"[")?;
+        units(&db, period, zone, |unit| {
+            out.write_all(std::mem::replace(&mut separator, ",\n").as_bytes())?;
+            Ok(serde_json::to_writer(&mut out, &unit).map_err(io::Error::from)?)
+        })?;
+        out.write_all(b"\n]\n")?;
+    } else {
+        let hidden = usize::from(config.clusters.len() <= 1);
+        let mut table = Table::new(&mut out, &COLUMNS[hidden..]);
+        let mut summary = Summary::default();
+        units(&db, period, zone, |unit| {
+            summary.add(&unit);
+            Ok(table.row(&cells(&unit)[hidden..])?)
+        })?;
+        table.finish()?;
+        summary.write(&mut out)?;
+    }
+    Ok(out.flush()?)
+}
+
+fn cells(unit: &Unit) -> [String; COLUMNS.len()] {
+    let or_unknown = |text: Option<String>| text.unwrap_or_else(|| UNKNOWN.to_owned());
+    let usage = |name| or_unknown(unit.metric(name, "global").map(format::percent));
+    let currency = unit.currency.as_deref().unwrap_or_default();
+    let mut name: String = unit.name.chars().take(NAME_LETTERS).collect();
+    if name.len() < unit.name.len() {
+        name.pop();
+        name.push('…');
+    }
+    let state = unit.state.split(' ').next().unwrap_or_default();
+    [
+        unit.cluster_id.clone(),
+        unit.display_id.as_ref().unwrap_or(&unit.uuid).clone(),
+        name,
+        unit.username.clone(),
+        unit.project.clone(),
+        if unit.runaway { "RUNAWAY" } else { state }.to_owned(),
+        unit.elapsed.clone(),
+        usage("avg_cpu_usage"),
+        usage("avg_cpu_mem_usage"),
+        or_unknown(unit.energy_kwh().map(format::energy)),
+        or_unknown(unit.emissions_gms.map(format::emissions)),
+        or_unknown(
+            unit.metric("total_cost", "electricity").map(|cost| format::money(cost, currency)),
+        ),
+        // Anything short of the whole must not print as 100%.
+        format::percent((100.0 * unit.coverage).floor()),
+        source(unit),
+    ]
+}
+
+fn source(unit: &Unit) -> String {
+    let text = match (unit.basis, unit.source.as_deref().unwrap_or_default()) {
+        (None, _) => "no readings".to_owned(),
+        (Some(Basis::Modelled), "model") => "modelled".to_owned(),
+        (Some(Basis::Measured), source) | (_, source @ "scheduler") => source.to_owned(),
+        (Some(basis), source) => format!("{source} ({basis})"),
+    };
+    if unit.settled { text } else { text + ", so far" }
+}
+
+/// The lines beneath the table.
+#[derive(Default)]
+struct Summary {
+    runs: u64,
+    without_energy: u64,
+    modelled: u64,
+    kwh: Option<f64>,
+    grams: Option<f64>,
+    costs: BTreeMap<String, f64>,
+    /// The lowest and highest mean of each headline factor, by kind, origin and currency.
+    factors: BTreeMap<(Kind, String, String), [f64; 2]>,
+}
+
+impl Summary {
+    fn add(&mut self, unit: &Unit) {
+        let add =
+            |sum: Option<f64>, part: Option<f64>| sum.into_iter().chain(part).reduce(|a, b| a + b);
+        self.runs += 1;
+        self.without_energy += u64::from(unit.basis.is_none());
+        self.modelled +=
+            u64::from(matches!(unit.basis, Some(Basis::Modelled | Basis::PartlyModelled)));
+        self.kwh = add(self.kwh, unit.energy_kwh());
+        self.grams = add(self.grams, unit.emissions_gms);
+        if let Some(cost) = unit.metric("total_cost", "electricity") {
+            *self.costs.entry(unit.currency.clone().unwrap_or_default()).or_default() += cost;
+        }
+        let mut kinds = BTreeSet::new();
+        for Factor { kind, origin, currency, value, .. } in &unit.factors {
+            if kinds.insert(kind) {
+                let key = (*kind, origin.clone(), currency.clone());
+                let [low, high] = self.factors.entry(key).or_insert([*value; 2]);
+                (*low, *high) = (low.min(*value), high.max(*value));
+            }
+        }
+    }
+
+    fn write(&self, out: &mut impl Write) -> io::Result<()> {
+        if self.runs == 0 {
+            return writeln!(out, "\nNo job ran in this period. --starttime reaches further back.");
+        }
+        let mut parts =
+            vec![format!("{} {}", self.runs, if self.runs == 1 { "run" } else { "runs" })];
+        parts.extend(self.kwh.map(format::energy));
+        parts.extend(self.grams.map(|grams| format::emissions(grams) + " CO2e"));
+        parts.extend(self.costs.iter().map(|(currency, cost)| format::money(*cost, currency)));
+        for (count, remark) in
+            [(self.modelled, "modelled"), (self.without_energy, "without readings")]
+        {
+            parts.extend((count > 0).then(|| format!("{count} {remark}")));
+        }
+        writeln!(out, "\nTotal: {}", parts.join(", "))?;
+        for ((kind, origin, currency), range) in &self.factors {
+            let [low, high] = range.map(|value| (value * 1e4).round() / 1e4);
+            let value = if low == high { low.to_string() } else { format!("{low} to {high}") };
+            let line = match kind {
+                Kind::Pue => {
+                    format!("PUE: {value} for {origin}, included in energy, emissions and cost")
+                }
+                Kind::Carbon => format!("Carbon: {value} g/kWh, {origin}"),
+                Kind::Price => format!("Price: {value} {currency}/kWh, {origin}"),
+            };
+            writeln!(out, "{}", harmless(&line))?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,70 @@
+//! The command line. `docs/cli.md` describes it.
+
+mod check;
+pub mod format;
+mod jobs;
+mod period;
+mod reconcile;
+mod serve;
+mod table;
+mod update;
+
+use std::io::{self, Write};
+use std::process::ExitCode;
+
+use anyhow::Result;
+use clap::{Parser, Subcommand};
+use joulebook_common::logging::LogFlags;
+
+/// Tells each job on a cluster what it used, emitted and cost
+#[derive(Parser)]
+#[command(name = "joulebook", version)]
+struct Arguments {
+    #[command(subcommand)]
+    command: Command,
+    #[command(flatten)]
+    log: LogFlags,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Keep the job database up to date, and serve metrics
+    Serve(serve::Flags),
+    /// Bring the job database up to date once
+    Update(update::Flags),
+    /// Validate the configuration and try each source
+    Check(check::Flags),
+    /// List jobs with their energy, emissions and cost
+    Jobs(jobs::Flags),
+    /// Set the meters' totals against jobs, idle and system
+    Reconcile(reconcile::Flags),
+}
+
+pub fn main() -> ExitCode {
+    let arguments = Arguments::parse();
+    arguments.log.start();
+    match run(arguments.command) {
+        Ok(code) => code,
+        Err(error) if is_closed_pipe(&error) => ExitCode::SUCCESS,
+        Err(error) => {
+            // There is nowhere left to report that this failed.
+            _ = writeln!(io::stderr(), "joulebook: {error:#}");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+fn run(command: Command) -> Result<ExitCode> {
+    match command {
+        Command::Serve(flags) => serve::run(&flags)?,
+        Command::Update(flags) => update::run(&flags)?,
+        Command::Check(flags) => check::run(&flags)?,
+        Command::Jobs(flags) => jobs::run(&flags)?,
+        Command::Reconcile(flags) => reconcile::run(&flags)?,
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+fn is_closed_pipe(error: &anyhow::Error) -> bool {
+    error.downcast_ref().is_some_and(|error: &io::Error| error.kind() == io::ErrorKind::BrokenPipe)
+}

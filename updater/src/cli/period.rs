@@ -1,0 +1,80 @@
+//! The `--starttime` and `--endtime` flags.
+
+use anyhow::{Context, Result, ensure};
+use jiff::tz::TimeZone;
+use jiff::{Timestamp, civil};
+
+use crate::accounting::{DAY, Window};
+
+#[derive(clap::Args)]
+pub struct PeriodFlags {
+    /// Such as 2026-01-31, 2026-01-31T08:00, today or Unix seconds [default: 24 hours before the end]
+    #[arg(long, short = 'S', value_name = "TIME")]
+    starttime: Option<String>,
+    /// In the same forms [default: now]
+    #[arg(long, short = 'E', value_name = "TIME")]
+    endtime: Option<String>,
+}
+
+impl PeriodFlags {
+    /// Without `--endtime` the period is open, so that a clock that runs ahead hides nothing.
+    pub fn resolve(&self, now: Timestamp, zone: &TimeZone) -> Result<Window> {
+        let time = |flag: &str, text: &Option<String>| {
+            let parsed = text.as_deref().map(|text| {
+                parse(text.trim(), now, zone).map(|time| time.as_millisecond()).with_context(|| {
+                    format!("--{flag} is {text:?}: expected a time such as 2026-01-31T08:00")
+                })
+            });
+            parsed.transpose()
+        };
+        let (start, end) = (time("starttime", &self.starttime)?, time("endtime", &self.endtime)?);
+        let start = start.unwrap_or(end.unwrap_or(now.as_millisecond()) - DAY);
+        let end = end.unwrap_or(Timestamp::MAX.as_millisecond());
+        ensure!(start <= end, "--starttime is after --endtime");
+        Ok(Window { start, end })
+    }
+}
+
+fn parse(text: &str, now: Timestamp, zone: &TimeZone) -> Option<Timestamp> {
+    match text.to_ascii_lowercase().as_str() {
+        "now" => Some(now),
+        "today" => Some(now.to_zoned_datetime(zone.clone()).start_of_day().ok()?.timestamp()),
+        _ => {
+            let date = text.replace('/', "-");
+            let in_zone =
+                || date.parse::<civil::DateTime>().ok()?.to_zoned_datetime(zone.clone()).ok();
+            date.parse()
+                .ok()
+                .or_else(|| Some(in_zone()?.timestamp()))
+                .or_else(|| Timestamp::from_second(text.parse().ok()?).ok())
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn resolve(start: Option<&str>, end: Option<&str>) -> Result<Window> {
+        let flags = PeriodFlags { starttime: start.map(Into::into), endtime: end.map(Into::into) };
+        flags.resolve("2026-01-31T12:00Z".parse()?, &TimeZone::fixed(jiff::tz::offset(1)))
+    }
+
+    #[test]
+    fn each_spelling_gives_the_same_time() {
+        for text in ["2026-01-31", "2026/01/31 00:00", "2026-01-30T23:00Z", "Today", "1769814000"] {
+            assert_eq!(resolve(Some(text), None).unwrap().start, 1_769_814_000_000, "{text}");
+        }
+    }
+
+    #[test]
+    fn the_default_is_the_day_before_the_end() {
+        assert_eq!(resolve(None, Some("2026-01-20")).unwrap().length(), DAY);
+    }
+
+    #[test]
+    fn a_bad_period_is_refused() {
+        assert!(resolve(Some("01/02/03"), None).unwrap_err().to_string().contains("--starttime"));
+        assert!(resolve(Some("now"), Some("today")).is_err());
+    }
+}

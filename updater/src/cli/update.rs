@@ -1,0 +1,35 @@
+//! `joulebook update`.
+
+use std::collections::HashMap;
+use std::sync::{Mutex, PoisonError};
+
+use anyhow::Result;
+use indicatif::{MultiProgress, ProgressBar, ProgressStyle};
+use jiff::Timestamp;
+
+use crate::config::ConfigFlags;
+use crate::update::update_watched;
+
+const STEPS: u32 = 1000;
+
+#[derive(clap::Args)]
+pub struct Flags {
+    #[command(flatten)]
+    config: ConfigFlags,
+}
+
+pub fn run(flags: &Flags) -> Result<()> {
+    let config = flags.config.load()?;
+    // It draws only at a terminal, and each bar clears itself when dropped.
+    let display = MultiProgress::new();
+    let style = ProgressStyle::with_template("{msg:24} {wide_bar} {percent:>3}% {eta:>4}")?;
+    let bars = Mutex::new(HashMap::new());
+    update_watched(&config, Timestamp::now(), &|source, done| {
+        let mut bars = bars.lock().unwrap_or_else(PoisonError::into_inner);
+        let bar = bars.entry(source.to_owned()).or_insert_with(|| {
+            let bar = ProgressBar::new(STEPS.into()).with_style(style.clone());
+            display.add(bar.with_message(source.to_owned()))
+        });
+        bar.set_position((done * f64::from(STEPS)) as u64);
+    })
+}

@@ -1,0 +1,12 @@
+//! Every question that is asked of the job database.
+
+mod figures;
+mod reconcile;
+mod records;
+mod unit;
+mod units;
+
+pub use figures::Basis;
+pub use reconcile::{Balance, GroupBy, reconcile};
+pub use unit::{MetricMap, Unit};
+pub use units::units;

@@ -1,0 +1,199 @@
+//! Sets the meters' own totals against the accounts.
+
+use std::collections::{BTreeMap, HashMap};
+
+use anyhow::Result;
+use rusqlite::Connection;
+use serde::{Serialize, Serializer};
+
+use crate::accounting::{DAY, HOUR, Millijoules, Millis, SCRAPE_GAP, Slot, Window, kilowatt_hours};
+use crate::store::{Select, cursors, series};
+
+/// A node that has been silent for longer is taken to be gone, and no longer counts as unmeasured.
+const RETIRED_AFTER: Millis = 30 * DAY;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+pub enum GroupBy {
+    Cluster,
+    Node,
+}
+
+/// `metered` is `jobs + unreported + idle + system + difference`, exactly. No figure includes PUE.
+#[derive(Clone, Debug, Default, PartialEq, Serialize)]
+pub struct Balance {
+    pub cluster_id: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub hostname: Option<String>,
+    /// The period, widened to whole slots.
+    pub from_ts: Millis,
+    pub to_ts: Millis,
+    #[serde(rename = "metered_kwh", serialize_with = "in_kwh")]
+    pub metered: Millijoules,
+    #[serde(rename = "jobs_kwh", serialize_with = "in_kwh")]
+    pub jobs: Millijoules,
+    /// Of series that fit no run, or several.
+    #[serde(rename = "unreported_kwh", serialize_with = "in_kwh")]
+    pub unreported: Millijoules,
+    /// The part of `unreported` that fits several runs.
+    #[serde(rename = "ambiguous_kwh", serialize_with = "in_kwh")]
+    pub ambiguous: Millijoules,
+    #[serde(rename = "idle_kwh", serialize_with = "in_kwh")]
+    pub idle: Millijoules,
+    #[serde(rename = "system_kwh", serialize_with = "in_kwh")]
+    pub system: Millijoules,
+    #[serde(rename = "difference_kwh", serialize_with = "in_kwh")]
+    pub difference: Millijoules,
+    #[serde(rename = "measured_node_hours", serialize_with = "in_hours")]
+    pub measured: Millis,
+    #[serde(rename = "modelled_node_hours", serialize_with = "in_hours")]
+    pub modelled: Millis,
+    /// Time that has no energy at all.
+    #[serde(rename = "unmeasured_node_hours", serialize_with = "in_hours")]
+    pub unmeasured: Millis,
+    /// Time that has energy, spread evenly because no scrape saw it.
+    #[serde(rename = "scrape_gap_node_hours", serialize_with = "in_hours")]
+    pub gap: Millis,
+}
+
+impl Balance {
+    pub fn measured_share(&self) -> Option<f64> {
+        let all = self.measured + self.modelled + self.unmeasured;
+        (all > 0).then(|| self.measured as f64 / all as f64)
+    }
+
+    fn add(&mut self, other: &Self) {
+        self.metered += other.metered;
+        self.jobs += other.jobs;
+        self.unreported += other.unreported;
+        self.ambiguous += other.ambiguous;
+        self.idle += other.idle;
+        self.system += other.system;
+        self.difference += other.difference;
+        self.measured += other.measured;
+        self.modelled += other.modelled;
+        self.unmeasured += other.unmeasured;
+        self.gap += other.gap;
+    }
+}
+
+fn in_kwh<S: Serializer>(energy: &Millijoules, serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.serialize_f64(kilowatt_hours(*energy))
+}
+
+fn in_hours<S: Serializer>(time: &Millis, serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.serialize_f64(*time as f64 / HOUR as f64)
+}
+
+/// A host, over all its ledgers.
+struct Node {
+    cluster: (i64, String),
+    hostname: String,
+    known: Window,
+    balance: Balance,
+}
+
+/// A node that serves several clusters counts under one of them, with the jobs of all.
+pub fn reconcile(db: &Connection, period: Window, group_by: GroupBy) -> Result<Vec<Balance>> {
+    let _snapshot = db.unchecked_transaction()?;
+    let readings_until = cursors::readings_until(db)?;
+    let sql = "SELECT coalesce(max(slot), 0) FROM node_slots";
+    let last_booked = Slot(db.query_row(sql, [], |row| row.get(0))?).start();
+    let latest = readings_until.values().copied().fold(last_booked, Millis::max);
+    let last = (period.end - 1).min(latest).max(period.start);
+    let slots = Slot::containing(period.start)..=Slot::containing(last);
+    let period = Window { start: slots.start().start(), end: slots.end().end() };
+    let (mut nodes, node_of_ledger) = nodes(db, period)?;
+
+    db.each(
+        "SELECT ledger, sum(metered_mj), sum(jobs_host_mj + jobs_gpu_mj),
+                sum(idle_host_mj + idle_gpu_mj), sum(system_host_mj + system_gpu_mj),
+                sum(measured_ms), sum(modelled_ms), sum(gap_ms)
+         FROM node_slots WHERE slot BETWEEN ? AND ? GROUP BY ledger",
+        [slots.start().0, slots.end().0],
+        |row| {
+            let (ledger, metered, jobs, idle, system, measured, modelled, gap): (
+                i64,
+                _,
+                _,
+                _,
+                _,
+                _,
+                _,
+                _,
+            ) = row.try_into()?;
+            let mut sums =
+                Balance { metered, jobs, idle, system, measured, modelled, gap, ..<_>::default() };
+            sums.difference = sums.metered - sums.jobs - sums.idle - sums.system;
+            if let Some(&node) = node_of_ledger.get(&ledger) {
+                nodes[node].balance.add(&sums);
+            }
+            Ok(())
+        },
+    )?;
+    series::without_run(db, period, |series| {
+        let Some(&node) = node_of_ledger.get(&series.ledger) else { return Ok(()) };
+        let balance = &mut nodes[node].balance;
+        series::slots(db, series.id, |slot, energy| {
+            if slots.contains(&slot) {
+                balance.jobs -= energy.total();
+                balance.unreported += energy.total();
+                balance.ambiguous += if series.ambiguous { energy.total() } else { 0 };
+            }
+        })
+    })?;
+
+    let mut groups = BTreeMap::new();
+    for Node { cluster: (id, cluster), hostname, known, mut balance } in nodes {
+        let present = readings_until.get(&id).copied().unwrap_or(known.end);
+        let is_live = present - known.end <= SCRAPE_GAP;
+        let until = if is_live { known.end } else { present.min(known.end + RETIRED_AFTER) };
+        let expected = until.min(period.end) - known.start.max(period.start);
+        balance.unmeasured = (expected - balance.measured - balance.modelled).max(0);
+        if balance != Balance::default() {
+            let hostname = (group_by == GroupBy::Node).then_some(hostname);
+            groups.entry((cluster, hostname)).or_insert_with(Balance::default).add(&balance);
+        }
+    }
+    let (from_ts, to_ts) = (period.start, period.end);
+    let named =
+        |((cluster_id, hostname), sums)| Balance { cluster_id, hostname, from_ts, to_ts, ..sums };
+    Ok(groups.into_iter().map(named).collect())
+}
+
+/// The nodes that can matter to `period`, and which of them each ledger is.
+fn nodes(db: &Connection, period: Window) -> Result<(Vec<Node>, HashMap<i64, usize>)> {
+    let (mut nodes, mut node_of_ledger, mut node_of_host) =
+        (Vec::new(), HashMap::new(), HashMap::new());
+    // A node's best cluster comes first: the one that it names, else one whose jobs it has run.
+    db.each(
+        "SELECT ledgers.id, hostname, ledgers.manager_cluster, clusters.id, clusters.name,
+                ledgers.since, ledgers.read_until
+         FROM ledgers
+         CROSS JOIN ledger_clusters ON ledger = ledgers.id
+         CROSS JOIN clusters ON clusters.id = cluster
+         WHERE ledgers.read_until >= ?
+         ORDER BY (clusters.manager_cluster != ''
+                   AND clusters.manager_cluster = ledgers.manager_cluster COLLATE NOCASE) DESC,
+                  has_runs DESC, manager = 'local', clusters.id",
+        [period.start - RETIRED_AFTER],
+        |row| {
+            let host: (String, String) = (row.get(1)?, row.get(2)?);
+            let cluster = (row.get(3)?, row.get(4)?);
+            let known = Window { start: row.get(5)?, end: row.get(6)? };
+            let index = *node_of_host.entry(host).or_insert_with_key(|(hostname, _)| {
+                nodes.push(Node {
+                    cluster,
+                    hostname: hostname.clone(),
+                    known,
+                    balance: <_>::default(),
+                });
+                nodes.len() - 1
+            });
+            let all = &mut nodes[index].known;
+            *all = Window { start: all.start.min(known.start), end: all.end.max(known.end) };
+            node_of_ledger.insert(row.get(0)?, index);
+            Ok(())
+        },
+    )?;
+    Ok((nodes, node_of_ledger))
+}

@@ -1,0 +1,116 @@
+//! The part of a unit that its scheduler gave.
+
+use anyhow::Result;
+use jiff::tz::TimeZone;
+use joulebook_common::hostlist::Hostlist;
+use joulebook_common::source::Source;
+use rusqlite::{Connection, Row};
+
+use super::unit::{Allocation, Tags, Unit};
+use crate::accounting::{Millijoules, Millis, Window, timestamp};
+use crate::store::Select;
+
+const RUNS: &str = "
+    SELECT runs.id, cluster, clusters.name, manager, clusters.read_until, job_id, display_id,
+        runs.name, started, ended, queued_ms, suspended_ms, scheduler_mj,
+        nodes, cpus, memory_bytes, gpus, billing, uid, gid, node_list, workdir,
+        (SELECT text FROM names WHERE id = project),
+        (SELECT text FROM names WHERE id = user_group),
+        (SELECT text FROM names WHERE id = user),
+        (SELECT text FROM names WHERE id = state),
+        (SELECT text FROM names WHERE id = partition),
+        (SELECT text FROM names WHERE id = qos),
+        (SELECT text FROM names WHERE id = exit_code),
+        (SELECT text FROM names WHERE id = scheduler_source)
+    FROM runs CROSS JOIN clusters ON clusters.id = cluster
+    WHERE runs.id IN (
+        SELECT id FROM runs WHERE ended >= ?1 UNION ALL SELECT id FROM runs WHERE ended IS NULL
+    ) AND started <= ?2
+    ORDER BY started, clusters.name, length(job_id), job_id";
+
+/// What the figures need of a run's row, beside its unit.
+pub struct Record {
+    pub id: i64,
+    pub cluster: i64,
+    pub scheduler_read_until: Option<Millis>,
+    pub suspended: Millis,
+    pub own_energy: Option<Millijoules>,
+    pub own_source: Option<Source>,
+}
+
+/// Gives each run that was alive in `period`, in order of start.
+pub fn each(
+    db: &Connection,
+    period: Window,
+    zone: &TimeZone,
+    mut take: impl FnMut(Record, Unit) -> Result<()>,
+) -> Result<()> {
+    db.each(RUNS, [period.start, period.end], |row| take(record(row)?, unit(row, zone)?))
+}
+
+fn record(row: &Row) -> rusqlite::Result<Record> {
+    Ok(Record {
+        id: row.get(0)?,
+        cluster: row.get(1)?,
+        scheduler_read_until: row.get(4)?,
+        suspended: row.get(11)?,
+        own_energy: row.get(12)?,
+        own_source: row.get::<_, String>(29)?.parse().ok(),
+    })
+}
+
+fn unit(row: &Row, zone: &TimeZone) -> rusqlite::Result<Unit> {
+    let (started, ended): (Millis, Option<Millis>) = (row.get(8)?, row.get(9)?);
+    let created = row.get::<_, Option<Millis>>(10)?.map(|queued| started - queued);
+    let text =
+        |time| timestamp(time).to_zoned_datetime(zone.clone()).strftime("%FT%T%z").to_string();
+    let nodelist: String = row.get(20)?;
+    Ok(Unit {
+        cluster_id: row.get(2)?,
+        resource_manager: row.get(3)?,
+        uuid: row.get(5)?,
+        display_id: row.get(6)?,
+        name: row.get(7)?,
+        project: row.get(22)?,
+        groupname: row.get(23)?,
+        username: row.get(24)?,
+        state: row.get(25)?,
+        created_at: created.map(text),
+        started_at: text(started),
+        ended_at: ended.map_or_else(|| "Unknown".to_owned(), text),
+        created_at_ts: created,
+        started_at_ts: started,
+        ended_at_ts: ended,
+        allocation: Allocation {
+            nodes: row.get(13)?,
+            cpus: row.get(14)?,
+            mem: row.get::<_, Option<_>>(15)?.unwrap_or(0),
+            gpus: row.get(16)?,
+            billing: row.get::<_, Option<_>>(17)?.unwrap_or(0),
+        },
+        tags: Tags {
+            uid: row.get(18)?,
+            gid: row.get(19)?,
+            nodelistexp: as_regex(&Hostlist::new(&nodelist)),
+            nodelist,
+            workdir: row.get(21)?,
+            partition: row.get(26)?,
+            qos: row.get(27)?,
+            exit_code: row.get(28)?,
+        },
+        ..Unit::default()
+    })
+}
+
+fn as_regex(nodes: &Hostlist) -> String {
+    let mut regex = String::new();
+    for name in nodes.names() {
+        for letter in name.chars() {
+            regex.extend(r"\.+*?()|[]{}^$".contains(letter).then_some('\\'));
+            regex.push(letter);
+        }
+        regex.push('|');
+    }
+    regex.pop();
+    regex
+}

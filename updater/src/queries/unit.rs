@@ -1,0 +1,127 @@
+//! A run as the API and `jobs --json` show it: CEEMS's unit object, and our additions.
+
+use std::collections::BTreeMap;
+
+use serde::Serialize;
+
+use super::Basis;
+use crate::accounting::Millis;
+use crate::store::factors::Factor;
+
+/// Numbers by sub-name, such as `total`.
+pub type MetricMap = BTreeMap<String, f64>;
+
+/// As in CEEMS, what is empty or unknown is left out.
+#[derive(Clone, Debug, Default, Serialize)]
+pub struct Unit {
+    pub uuid: String,
+    pub cluster_id: String,
+    pub resource_manager: String,
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub name: String,
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub project: String,
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub groupname: String,
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub username: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub created_at: Option<String>,
+    pub started_at: String,
+    pub ended_at: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub created_at_ts: Option<Millis>,
+    pub started_at_ts: Millis,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub ended_at_ts: Option<Millis>,
+    pub elapsed: String,
+    pub state: String,
+    pub allocation: Allocation,
+    /// CEEMS's maps by their query names, such as `total_cpu_energy_usage_kwh`, and `total_cost`.
+    #[serde(flatten)]
+    pub metrics: BTreeMap<String, MetricMap>,
+    pub tags: Tags,
+
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub display_id: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub currency: Option<String>,
+    /// Host and GPUs, by the headline provider.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub emissions_gms: Option<f64>,
+    /// Without PUE, by source.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub it_energy_kwh: BTreeMap<&'static str, f64>,
+    /// The keys of `it_energy_kwh`, joined by `+`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub source: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub basis: Option<Basis>,
+    /// The share of the run's time on all its nodes that has energy.
+    pub coverage: f64,
+    /// The share that a meter measured.
+    pub measured_coverage: f64,
+    /// Time on nodes that no scrape saw, over which energy was spread evenly.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub scrape_gap_seconds: Option<f64>,
+    /// On the node where it was highest.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub peak_memory_bytes: Option<i64>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub factors: Vec<Factor>,
+    /// Whether the run is over and no more readings are awaited.
+    pub settled: bool,
+    /// The scheduler says that it runs, but none of its nodes holds it.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub runaway: bool,
+}
+
+#[derive(Clone, Debug, Default, Serialize)]
+pub struct Allocation {
+    pub nodes: u32,
+    pub cpus: u32,
+    /// In bytes; 0 where unknown, as in CEEMS.
+    pub mem: i64,
+    pub gpus: u32,
+    pub billing: i64,
+}
+
+#[derive(Clone, Debug, Default, Serialize)]
+pub struct Tags {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub uid: Option<u32>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub gid: Option<u32>,
+    pub partition: String,
+    pub qos: String,
+    pub exit_code: String,
+    pub nodelist: String,
+    /// The nodes as a regular expression.
+    pub nodelistexp: String,
+    pub workdir: String,
+}
+
+impl Unit {
+    pub fn metric(&self, name: &str, sub_name: &str) -> Option<f64> {
+        self.metrics.get(name)?.get(sub_name).copied()
+    }
+
+    /// Host and GPUs, with PUE.
+    pub fn energy_kwh(&self) -> Option<f64> {
+        let parts = ["total_cpu_energy_usage_kwh", "total_gpu_energy_usage_kwh"];
+        parts.into_iter().filter_map(|name| self.metric(name, "total")).reduce(|a, b| a + b)
+    }
+
+    /// An empty map is left out.
+    pub(super) fn set<K: Into<String>>(
+        &mut self,
+        name: &str,
+        values: impl IntoIterator<Item = (K, f64)>,
+    ) {
+        let values = values.into_iter().filter(|(_, value)| value.is_finite());
+        let map: MetricMap = values.map(|(key, value)| (key.into(), value)).collect();
+        if !map.is_empty() {
+            self.metrics.insert(name.to_owned(), map);
+        }
+    }
+}

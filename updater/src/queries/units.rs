@@ -1,0 +1,237 @@
+//! Lists runs with their figures.
+
+use std::collections::hash_map::Entry;
+use std::collections::{BTreeMap, HashMap};
+
+use anyhow::Result;
+use jiff::tz::TimeZone;
+use joulebook_common::hostlist::{Hostlist, short_name};
+use joulebook_common::source::{Component, Source};
+use rusqlite::Connection;
+
+use super::figures::{Basis, Coverage, Totals};
+use super::records::{self, Record};
+use super::unit::{Allocation, Unit};
+use crate::accounting::{
+    Counter, Counters, DAY, HOUR, Millijoules, Millis, SCRAPE_GAP, SECOND, Slot, SlotEnergy,
+    Window, kilowatt_hours, seconds,
+};
+use crate::store::factors::{self, Factor, PRICED_AT_MOST};
+use crate::store::{Select, cursors, series};
+
+/// How long after a run's end its last readings are awaited.
+const AWAIT_READINGS: Millis = DAY;
+/// How long a node must have been scraped without a running job before the job is a runaway.
+const RUNAWAY_AFTER: Millis = HOUR;
+/// Slots whose factors are kept at hand.
+const CACHED_SLOTS: usize = 8192;
+
+/// Gives each run that was alive in `period`, in order of start, with the figures of its whole life.
+pub fn units(
+    db: &Connection,
+    period: Window,
+    zone: &TimeZone,
+    mut take: impl FnMut(Unit) -> Result<()>,
+) -> Result<()> {
+    let _snapshot = db.unchecked_transaction()?;
+    let readings_until = cursors::readings_until(db)?;
+    let mut reader = Reader { db, readings_until, factors: HashMap::new(), scraped: None };
+    records::each(db, period, zone, |run, mut unit| {
+        reader.add_figures(&run, &mut unit)?;
+        take(unit)
+    })
+}
+
+/// A run's series, summed.
+#[derive(Default)]
+struct Counted {
+    counters: Counters,
+    slots: BTreeMap<Slot, SlotEnergy>,
+    /// For how long each node counted, and whether its last series is final.
+    nodes: HashMap<(i64, String), (Millis, bool)>,
+    read_until: Option<Millis>,
+    gap: Millis,
+    peak_memory_bytes: Option<i64>,
+}
+
+struct Reader<'a> {
+    db: &'a Connection,
+    /// By cluster. One that is absent has no engine.
+    readings_until: HashMap<i64, Millis>,
+    factors: HashMap<(i64, Slot), Vec<Factor>>,
+    /// When each node was last scraped, by short name in lower case.
+    scraped: Option<HashMap<String, Millis>>,
+}
+
+impl Reader<'_> {
+    fn add_figures(&mut self, run: &Record, unit: &mut Unit) -> Result<()> {
+        let counted = self.count(run, &unit.uuid)?;
+        let readings_until = self.readings_until.get(&run.cluster).copied();
+        let start = unit.started_at_ts;
+        let last_seen = counted.read_until.unwrap_or(start).max(start);
+        let present = run.scheduler_read_until.unwrap_or(start).max(last_seen);
+        unit.runaway = unit.ended_at_ts.is_none()
+            && present > last_seen + RUNAWAY_AFTER
+            && self.is_scraped_after(&unit.tags.nodelist, last_seen + RUNAWAY_AFTER)?;
+        let end = unit.ended_at_ts.unwrap_or(if unit.runaway { last_seen } else { present });
+
+        let seen = u32::try_from(counted.nodes.len())?;
+        let is_final =
+            seen >= unit.allocation.nodes.max(1) && counted.nodes.values().all(|node| node.1);
+        let is_awaited = readings_until.is_some_and(|until| until < end + AWAIT_READINGS);
+        unit.settled = unit.ended_at_ts.is_some() && (is_final || !is_awaited);
+        unit.scrape_gap_seconds = (counted.gap > 0).then(|| seconds(counted.gap));
+        unit.peak_memory_bytes = counted.peak_memory_bytes;
+        add_times(unit, (end - start - run.suspended).max(0));
+        add_efficiency(unit, &counted, run.suspended);
+
+        let has = |component| counted.counters.energy(component).is_some();
+        let components: Vec<_> =
+            [Component::Host, Component::Gpu].into_iter().filter(|&of| has(of)).collect();
+        if !components.is_empty() {
+            // A running job misses nothing while it is as fresh as the readings are.
+            let due = unit.ended_at_ts.unwrap_or(match readings_until {
+                Some(until) if until > last_seen + SCRAPE_GAP => until.min(end),
+                _ => last_seen,
+            });
+            let coverage =
+                Coverage::of(&counted.counters, seen, unit.allocation.nodes, due - start);
+            (unit.coverage, unit.measured_coverage) = (coverage.any, coverage.measured);
+            add_sources(unit, &counted.counters);
+            // A run that used nothing still cost nothing by some slot's factors.
+            let nothing =
+                (counted.slots.is_empty()).then_some((Slot::containing(last_seen), <_>::default()));
+            add_totals(
+                unit,
+                &self.price(run.cluster, counted.slots.into_iter().chain(nothing))?,
+                &components,
+            );
+        } else if let Some(energy) = run.own_energy {
+            add_own_source(unit, energy, run.own_source);
+            let spent = Window { start: start.max(end - PRICED_AT_MOST), end };
+            let slots = spent.spread(energy, spent.start - 1);
+            let slots = slots.map(|(slot, part)| (slot, SlotEnergy::of(Component::Host, part)));
+            add_totals(unit, &self.price(run.cluster, slots)?, &[Component::Host]);
+        }
+        Ok(())
+    }
+
+    fn count(&self, run: &Record, job_id: &str) -> Result<Counted> {
+        let mut counted = Counted::default();
+        let mut all = series::of_run(self.db, job_id, run.id)?;
+        all.sort_by_key(|series| series.started);
+        for series in all {
+            let sql = "SELECT hostname, since FROM ledgers WHERE id = ?";
+            let ledger = self.db.first(sql, [series.ledger], |row| row.try_into())?;
+            let (hostname, since): (String, Millis) = ledger.unwrap_or_default();
+            let node = counted.nodes.entry((series.cgroup_host, hostname)).or_default();
+            *node = (node.0 + series.read_until - series.started.max(since), series.ended);
+            counted.counters.add_all(&series.counters);
+            counted.read_until = counted.read_until.max(Some(series.read_until));
+            counted.gap += series.gap;
+            counted.peak_memory_bytes = counted.peak_memory_bytes.max(series.peak_memory_bytes);
+            series::slots(self.db, series.id, |slot, energy| {
+                *counted.slots.entry(slot).or_default() += energy;
+            })?;
+        }
+        Ok(counted)
+    }
+
+    fn price(
+        &mut self,
+        cluster: i64,
+        slots: impl Iterator<Item = (Slot, SlotEnergy)>,
+    ) -> Result<Totals> {
+        let mut totals = Totals::default();
+        for (slot, energy) in slots {
+            if self.factors.len() > CACHED_SLOTS {
+                self.factors.clear();
+            }
+            let factors = match self.factors.entry((cluster, slot)) {
+                Entry::Occupied(known) => known.into_mut(),
+                Entry::Vacant(new) => new.insert(factors::of_slot(self.db, cluster, slot)?),
+            };
+            totals.add_slot(energy, factors);
+        }
+        Ok(totals)
+    }
+
+    fn is_scraped_after(&mut self, nodes: &str, time: Millis) -> Result<bool> {
+        let key = |name: &str| short_name(name).to_ascii_lowercase();
+        if self.scraped.is_none() {
+            let sql = "SELECT hostname, max(read_until) FROM ledgers GROUP BY hostname ORDER BY 2";
+            let nodes =
+                self.db.all(sql, [], |row| Ok((key(&row.get::<_, String>(0)?), row.get(1)?)))?;
+            self.scraped = Some(nodes.into_iter().collect());
+        }
+        let last_scrape = |name: String| self.scraped.as_ref()?.get(&key(&name));
+        Ok(Hostlist::new(nodes).names().filter_map(last_scrape).any(|&last| last > time))
+    }
+}
+
+fn add_times(unit: &mut Unit, elapsed: Millis) {
+    let whole = elapsed / SECOND;
+    let days = if elapsed < DAY { String::new() } else { format!("{}-", elapsed / DAY) };
+    unit.elapsed =
+        format!("{days}{:02}:{:02}:{:02}", whole / 3600 % 24, whole / 60 % 60, whole % 60);
+    let Allocation { cpus, mem, gpus, .. } = unit.allocation;
+    let mebibytes = if mem > 0 { mem as f64 / f64::from(1 << 20) } else { 1.0 };
+    let weights = [
+        ("walltime", 1.0),
+        ("alloc_cputime", cpus.into()),
+        ("alloc_cpumemtime", mebibytes),
+        ("alloc_gputime", gpus.into()),
+        ("alloc_gpumemtime", gpus.min(1).into()),
+    ];
+    unit.set("total_time_seconds", weights.map(|(name, weight)| (name, weight * seconds(elapsed))));
+}
+
+/// Use as a percentage of the allocation, over the time that was counted.
+fn add_efficiency(unit: &mut Unit, counted: &Counted, suspended: Millis) {
+    let Some(time) = counted.nodes.values().map(|node| node.0).max() else { return };
+    let Allocation { cpus, mem, gpus, .. } = unit.allocation;
+    let active = (time - suspended).max(0) as f64;
+    for (name, counter, held) in [
+        ("avg_cpu_usage", Counter::Cpu, f64::from(cpus) * active),
+        ("avg_cpu_mem_usage", Counter::Memory, mem as f64 / 1024.0 * seconds(time)),
+        ("avg_gpu_usage", Counter::GpuBusy, f64::from(gpus) * active),
+    ] {
+        unit.set(
+            name,
+            counted.counters.get(counter).map(|used| ("global", 100.0 * used as f64 / held)),
+        );
+    }
+}
+
+fn add_sources(unit: &mut Unit, counters: &Counters) {
+    let mut sources = Vec::new();
+    for (counter, energy) in counters.iter() {
+        if let Counter::Energy(source) = counter {
+            sources.push(source);
+            unit.it_energy_kwh.insert(source.name(), kilowatt_hours(energy));
+        }
+    }
+    unit.basis = Basis::of(&sources);
+}
+
+fn add_own_source(unit: &mut Unit, energy: Millijoules, source: Option<Source>) {
+    let is_estimate = source.is_some_and(Source::is_estimate);
+    unit.basis = Some(if is_estimate { Basis::Modelled } else { Basis::Reported });
+    unit.it_energy_kwh.insert(source.map_or("scheduler", Source::name), kilowatt_hours(energy));
+    unit.coverage = 1.0;
+}
+
+fn add_totals(unit: &mut Unit, totals: &Totals, components: &[Component]) {
+    for &component in components {
+        let part = if component == Component::Host { "cpu" } else { "gpu" };
+        unit.set(&format!("total_{part}_energy_usage_kwh"), [("total", totals.energy(component))]);
+        unit.set(&format!("total_{part}_emissions_gms"), totals.emissions(component));
+    }
+    if let Some((cost, currency)) = totals.cost() {
+        unit.set("total_cost", [("electricity", cost)]);
+        unit.currency = Some(currency.to_owned()).filter(|currency| !currency.is_empty());
+    }
+    unit.emissions_gms = totals.headline_emissions();
+    unit.factors = totals.factors();
+    unit.source = Some(unit.it_energy_kwh.keys().copied().collect::<Vec<_>>().join("+"));
+}

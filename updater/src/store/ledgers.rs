@@ -1,0 +1,118 @@
+//! Books readings: a ledger's last booked values move in the same transaction as its figures.
+
+use anyhow::Result;
+use rusqlite::{Connection, params};
+
+use super::{Packed, Select, Writer};
+use crate::accounting::{Changes, Ledger, LedgerKey, Millis, NodeSlot, Slot, Window};
+
+/// The moment up to which a ledger's books are final, if it has any.
+pub fn settled_until(db: &Connection, key: &LedgerKey) -> Result<Option<Millis>> {
+    db.first(
+        "SELECT settled_until FROM ledgers WHERE hostname = ? AND manager_cluster = ? AND epoch = ?",
+        params![key.hostname, key.manager_cluster, key.epoch],
+        |row| row.get(0),
+    )
+}
+
+/// The ledgers whose final books end in `period`, and when.
+pub fn silent_since(db: &Connection, period: Window) -> Result<Vec<(LedgerKey, Millis)>> {
+    db.all(
+        "SELECT hostname, manager_cluster, epoch, settled_until FROM ledgers
+         WHERE settled_until BETWEEN ? AND ?",
+        [period.start, period.end],
+        |row| {
+            let (hostname, manager_cluster, epoch, until) = row.try_into()?;
+            Ok((LedgerKey { hostname, manager_cluster, epoch }, until))
+        },
+    )
+}
+
+impl Writer<'_> {
+    /// Lets `step` move a ledger on, and books what that changes. A new ledger is booked from
+    /// `since`. Its series can belong to runs of `clusters`.
+    pub fn book(
+        &mut self,
+        key: &LedgerKey,
+        since: Millis,
+        clusters: &[i64],
+        step: impl FnOnce(&mut Ledger) -> Changes,
+    ) -> Result<()> {
+        let stored: Option<(i64, Packed<Ledger>)> = self.db.first(
+            "SELECT id, state FROM ledgers WHERE hostname = ? AND manager_cluster = ? AND epoch = ?",
+            params![key.hostname, key.manager_cluster, key.epoch],
+            |row| row.try_into(),
+        )?;
+        let (id, mut ledger) = match stored {
+            Some((id, Packed(ledger))) => (id, ledger),
+            None => (self.add_ledger(key, since)?, Ledger::new(key.epoch, since)),
+        };
+        for &cluster in clusters {
+            self.link(id, cluster)?;
+        }
+        let changes = step(&mut ledger);
+        self.execute(
+            "UPDATE ledgers SET settled_until = ?, read_until = ?, state = ? WHERE id = ?",
+            params![ledger.settled_until(), ledger.read_until(), Packed(&ledger), id],
+        )?;
+        for (series, change) in &changes.series {
+            self.change_series((id, key), series, change)?;
+        }
+        let mut slots = changes.node.iter().filter(|(_, change)| **change != NodeSlot::default());
+        slots.try_for_each(|(&slot, change)| self.change_node(id, slot, change))
+    }
+
+    fn add_ledger(&self, key: &LedgerKey, since: Millis) -> Result<i64> {
+        self.insert(
+            "INSERT INTO ledgers (hostname, manager_cluster, epoch, since, settled_until, read_until, state)
+             VALUES (?, ?, ?, ?, 0, 0, x'')",
+            params![key.hostname, key.manager_cluster, key.epoch, since.max(key.epoch)],
+        )
+    }
+
+    /// A cluster that is new to a ledger may own series that have had no run so far.
+    fn link(&self, ledger: i64, cluster: i64) -> Result<()> {
+        let sql =
+            "INSERT INTO ledger_clusters (ledger, cluster) VALUES (?, ?) ON CONFLICT DO NOTHING";
+        self.execute(sql, [ledger, cluster])?;
+        let sql = "SELECT 1 FROM ledgers WHERE id = ? AND read_until > 0";
+        if self.db.changes() == 0 || self.db.first(sql, [ledger], |_| Ok(()))?.is_none() {
+            return Ok(());
+        }
+        let sql = "SELECT job_id FROM series WHERE run IS NULL AND ledger = ?";
+        let jobs: Vec<String> = self.db.all(sql, [ledger], |row| row.get(0))?;
+        jobs.iter().try_for_each(|job| self.join_job(job))
+    }
+
+    fn change_node(&self, ledger: i64, slot: Slot, change: &NodeSlot) -> Result<()> {
+        self.execute(
+            "INSERT INTO node_slots VALUES (?,?,?,?,?,?,?,?,?,?,?,?,?) ON CONFLICT DO UPDATE SET
+                metered_mj = metered_mj + excluded.metered_mj,
+                jobs_host_mj = jobs_host_mj + excluded.jobs_host_mj,
+                jobs_gpu_mj = jobs_gpu_mj + excluded.jobs_gpu_mj,
+                idle_host_mj = idle_host_mj + excluded.idle_host_mj,
+                idle_gpu_mj = idle_gpu_mj + excluded.idle_gpu_mj,
+                system_host_mj = system_host_mj + excluded.system_host_mj,
+                system_gpu_mj = system_gpu_mj + excluded.system_gpu_mj,
+                measured_ms = measured_ms + excluded.measured_ms,
+                modelled_ms = modelled_ms + excluded.modelled_ms,
+                unresolved_ms = unresolved_ms + excluded.unresolved_ms,
+                gap_ms = gap_ms + excluded.gap_ms",
+            [
+                slot.0,
+                ledger,
+                change.metered(),
+                change.jobs.host,
+                change.jobs.gpu,
+                change.idle.host,
+                change.idle.gpu,
+                change.system.host,
+                change.system.gpu,
+                change.measured,
+                change.modelled,
+                change.unresolved,
+                change.gap,
+            ],
+        )
+    }
+}

@@ -1,0 +1,168 @@
+//! The job database: one SQLite file, with one writer.
+
+pub mod cursors;
+pub mod factors;
+mod joins;
+pub mod ledgers;
+mod open;
+pub mod runs;
+pub mod series;
+
+use std::collections::HashMap;
+use std::fs::File;
+use std::path::{Path, PathBuf};
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use anyhow::{Context, Result};
+use rusqlite::types::{Assign, FromSql, FromSqlError, FromSqlResult, ToSql, ValueRef};
+use rusqlite::{Connection, OptionalExtension, Params, Row, Transaction, TransactionBehavior};
+
+pub use open::{FILE_NAME, exists, open_for_reading};
+
+/// The database, open for writing. Threads take turns; no other process can open it so.
+pub struct Store {
+    connection: Mutex<Connection>,
+    path: PathBuf,
+    _lock: File,
+}
+
+impl Store {
+    /// Creates the folder and the database where they are missing.
+    pub fn open(folder: &Path) -> Result<Self> {
+        let (connection, lock) = open::open_for_writing(folder)?;
+        Ok(Self { connection: Mutex::new(connection), path: folder.join(FILE_NAME), _lock: lock })
+    }
+
+    /// Stores all that `work` writes, or none of it. Keep slow calls out of it.
+    pub fn write<T>(&self, work: impl FnOnce(&mut Writer) -> Result<T>) -> Result<T> {
+        let mut connection = self.connection();
+        let attempt = || {
+            let db = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
+            let mut writer = Writer { db, names: HashMap::new() };
+            let outcome = work(&mut writer)?;
+            writer.db.commit()?;
+            anyhow::Ok(outcome)
+        };
+        attempt().with_context(|| format!("cannot write {}", self.path.display()))
+    }
+
+    pub fn read<T>(&self, work: impl FnOnce(&Connection) -> Result<T>) -> Result<T> {
+        work(&self.connection()).with_context(|| format!("cannot read {}", self.path.display()))
+    }
+
+    fn connection(&self) -> MutexGuard<'_, Connection> {
+        // A panic rolls its transaction back.
+        self.connection.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+/// One transaction.
+pub struct Writer<'a> {
+    db: Transaction<'a>,
+    /// It ends with the transaction, so it never holds an id that was rolled back.
+    names: HashMap<String, i64>,
+}
+
+impl Writer<'_> {
+    /// The id of `text` in the table `names`.
+    fn name(&mut self, text: &str) -> Result<i64> {
+        if text.is_empty() {
+            return Ok(0);
+        }
+        if let Some(&id) = self.names.get(text) {
+            return Ok(id);
+        }
+        let id =
+            match self.db.first("SELECT id FROM names WHERE text = ?", [text], |row| row.get(0))? {
+                Some(id) => id,
+                None => self.insert("INSERT INTO names (text) VALUES (?)", [text])?,
+            };
+        self.names.insert(text.to_owned(), id);
+        Ok(id)
+    }
+
+    fn execute(&self, sql: &str, params: impl Params) -> Result<()> {
+        self.db.prepare_cached(sql)?.execute(params)?;
+        Ok(())
+    }
+
+    /// Returns the new row's id.
+    fn insert(&self, sql: &str, params: impl Params) -> Result<i64> {
+        Ok(self.db.prepare_cached(sql)?.insert(params)?)
+    }
+}
+
+/// Queries through the connection's cache of statements.
+pub(crate) trait Select {
+    fn first<T>(
+        &self,
+        sql: &str,
+        params: impl Params,
+        read: impl FnOnce(&Row) -> rusqlite::Result<T>,
+    ) -> Result<Option<T>>;
+
+    fn all<T>(
+        &self,
+        sql: &str,
+        params: impl Params,
+        read: impl FnMut(&Row) -> rusqlite::Result<T>,
+    ) -> Result<Vec<T>>;
+
+    fn each(
+        &self,
+        sql: &str,
+        params: impl Params,
+        take: impl FnMut(&Row) -> Result<()>,
+    ) -> Result<()>;
+}
+
+impl Select for Connection {
+    fn first<T>(
+        &self,
+        sql: &str,
+        params: impl Params,
+        read: impl FnOnce(&Row) -> rusqlite::Result<T>,
+    ) -> Result<Option<T>> {
+        Ok(self.prepare_cached(sql)?.query_row(params, read).optional()?)
+    }
+
+    fn all<T>(
+        &self,
+        sql: &str,
+        params: impl Params,
+        read: impl FnMut(&Row) -> rusqlite::Result<T>,
+    ) -> Result<Vec<T>> {
+        Ok(self.prepare_cached(sql)?.query_map(params, read)?.collect::<Result<_, _>>()?)
+    }
+
+    fn each(
+        &self,
+        sql: &str,
+        params: impl Params,
+        mut take: impl FnMut(&Row) -> Result<()>,
+    ) -> Result<()> {
+        let mut statement = self.prepare_cached(sql)?;
+        let mut rows = statement.query(params)?;
+        while let Some(row) = rows.next()? {
+            take(row)?;
+        }
+        Ok(())
+    }
+}
+
+/// A value that is stored as a blob, in postcard's format.
+pub(crate) struct Packed<T>(pub T);
+
+impl<T: serde::Serialize> ToSql for Packed<T> {
+    fn to_sql(&self, assign: Assign) -> rusqlite::Result<()> {
+        let bytes = postcard::to_stdvec(&self.0);
+        bytes.map_err(|error| rusqlite::Error::ToSqlConversionFailure(error.into()))?.to_sql(assign)
+    }
+}
+
+impl<T: serde::de::DeserializeOwned> FromSql for Packed<T> {
+    fn column_result(value: ValueRef) -> FromSqlResult<Self> {
+        let value = postcard::from_bytes(value.as_blob()?);
+        value.map(Self).map_err(|error| FromSqlError::Other(error.into()))
+    }
+}

@@ -1,0 +1,161 @@
+//! Opens the database: its file mode, its lock and its version.
+
+use std::fs::{DirBuilder, File, TryLockError};
+use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
+use std::path::Path;
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail, ensure};
+use rusqlite::{Connection, OpenFlags};
+
+pub const FILE_NAME: &str = "joulebook.db";
+const LOCK_NAME: &str = "joulebook.lock";
+
+/// "Joul", which tells our files from other SQLite databases.
+const APPLICATION_ID: i32 = 0x4a6f_756c;
+
+/// Each takes the database one version on. A released one never changes.
+const MIGRATIONS: [&str; 1] = [include_str!("migrations/1.sql")];
+
+/// The returned file holds the lock against a second updater.
+pub(super) fn open_for_writing(folder: &Path) -> Result<(Connection, File)> {
+    DirBuilder::new()
+        .recursive(true)
+        .mode(0o700)
+        .create(folder)
+        .with_context(|| format!("cannot create the data folder {}", folder.display()))?;
+    let path = folder.join(FILE_NAME);
+    let lock = create_private(&folder.join(LOCK_NAME))?;
+    match lock.try_lock() {
+        Ok(()) => {}
+        Err(TryLockError::WouldBlock) => {
+            bail!("another joulebook is updating {}: only one can at a time", path.display())
+        }
+        Err(TryLockError::Error(error)) => bail!("cannot lock {}: {error}", path.display()),
+    }
+    // SQLite would create it readable by all. Its side files take this one's mode.
+    create_private(&path)?;
+    let connection = connect(&path, OpenFlags::SQLITE_OPEN_READ_WRITE).and_then(migrate);
+    Ok((connection.with_context(|| format!("cannot open {}", path.display()))?, lock))
+}
+
+/// A connection that can read while an updater writes.
+pub fn open_for_reading(folder: &Path) -> Result<Connection> {
+    let path = folder.join(FILE_NAME);
+    let open = || {
+        ensure!(
+            path.try_exists()?,
+            "there is none yet: run `joulebook update` or `joulebook serve`"
+        );
+        let connection = connect(&path, OpenFlags::SQLITE_OPEN_READ_ONLY)?;
+        ensure!(
+            version(&connection)? == MIGRATIONS.len(),
+            "it has yet to be brought up to this version: run `joulebook update` or `joulebook serve`"
+        );
+        Ok(connection)
+    };
+    open().with_context(|| format!("cannot open the job database {}", path.display()))
+}
+
+/// Whether there is a database. Fails on one that this release cannot take over.
+pub fn exists(folder: &Path) -> Result<bool> {
+    let path = folder.join(FILE_NAME);
+    let check = || {
+        let exists = path.try_exists()?;
+        if exists {
+            version(&connect(&path, OpenFlags::SQLITE_OPEN_READ_ONLY)?)?;
+        }
+        anyhow::Ok(exists)
+    };
+    check().with_context(|| format!("cannot open {}", path.display()))
+}
+
+fn create_private(path: &Path) -> Result<File> {
+    let file = File::options().append(true).create(true).mode(0o600).open(path);
+    file.with_context(|| format!("cannot open {}", path.display()))
+}
+
+fn connect(path: &Path, access: OpenFlags) -> Result<Connection> {
+    let connection = Connection::open_with_flags(path, access | OpenFlags::SQLITE_OPEN_NO_MUTEX)?;
+    connection.busy_timeout(Duration::from_secs(60))?;
+    connection.set_prepared_statement_cache_capacity(64);
+    connection.pragma_update(None, "cache_size", -8192)?;
+    Ok(connection)
+}
+
+/// Fails on a file that is not ours or is from a later release.
+fn version(connection: &Connection) -> Result<usize> {
+    let pragma = |name| connection.pragma_query_value(None, name, |row| row.get::<_, i32>(0));
+    let is_empty = pragma("schema_version")? == 0;
+    ensure!(
+        is_empty || pragma("application_id")? == APPLICATION_ID,
+        "it is another program's database"
+    );
+    let version = usize::try_from(pragma("user_version")?)?;
+    ensure!(
+        version <= MIGRATIONS.len(),
+        "a later release wrote it (version {version}; this one reads up to {})",
+        MIGRATIONS.len()
+    );
+    Ok(version)
+}
+
+fn migrate(mut connection: Connection) -> Result<Connection> {
+    let version = version(&connection)?;
+    connection.pragma_update(None, "journal_mode", "WAL")?;
+    // A power cut can then lose the last transactions, but only with the cursors that they moved.
+    connection.pragma_update(None, "synchronous", "NORMAL")?;
+    connection.pragma_update(None, "journal_size_limit", 64 << 20)?;
+    for (next, sql) in (1..).zip(MIGRATIONS).skip(version) {
+        let transaction = connection.transaction()?;
+        transaction.execute_batch(sql)?;
+        transaction.pragma_update(None, "application_id", APPLICATION_ID)?;
+        transaction.pragma_update(None, "user_version", next)?;
+        transaction.commit()?;
+    }
+    Ok(connection)
+}
+
+#[cfg(test)]
+mod tests {
+    use std::os::unix::fs::PermissionsExt;
+
+    use super::*;
+
+    fn refusal(folder: &Path) -> String {
+        format!("{:#}", open_for_writing(folder).unwrap_err())
+    }
+
+    #[test]
+    fn no_file_is_open_to_others() {
+        let folder = tempfile::tempdir().unwrap();
+        let _open = open_for_writing(folder.path()).unwrap();
+        let files: Vec<_> = folder.path().read_dir().unwrap().map(Result::unwrap).collect();
+        assert_eq!(files.len(), 4);
+        for file in files {
+            assert_eq!(file.metadata().unwrap().permissions().mode() & 0o077, 0, "{file:?}");
+        }
+    }
+
+    #[test]
+    fn a_second_updater_is_refused_and_a_reader_is_not() {
+        let folder = tempfile::tempdir().unwrap();
+        let _first = open_for_writing(folder.path()).unwrap();
+        assert!(refusal(folder.path()).contains("another joulebook is updating"));
+        open_for_reading(folder.path()).unwrap();
+    }
+
+    #[test]
+    fn foreign_and_later_databases_are_left_as_they_are() {
+        let later = format!("PRAGMA application_id = {APPLICATION_ID}; PRAGMA user_version = 99");
+        for (pragmas, cause) in [("", "another program's"), (&later, "a later release")] {
+            let folder = tempfile::tempdir().unwrap();
+            let path = folder.path().join(FILE_NAME);
+            let sql = format!("CREATE TABLE units (id); {pragmas}");
+            Connection::open(&path).unwrap().execute_batch(&sql).unwrap();
+            let before = std::fs::read(&path).unwrap();
+            assert!(refusal(folder.path()).contains(cause));
+            assert_eq!(std::fs::read(&path).unwrap(), before);
+        }
+    }
+}

@@ -1,0 +1,53 @@
+//! Instant queries over Prometheus's HTTP API.
+
+use std::io::Read;
+
+use anyhow::{Context, Result, bail};
+use joulebook_common::web_client::WebClient;
+
+use super::reply::{self, Labels};
+use crate::accounting::{Millis, seconds};
+
+/// How much of an error's body is quoted.
+const QUOTED_BYTES: u64 = 400;
+
+pub struct Client {
+    web: WebClient,
+}
+
+impl Client {
+    pub fn new(web: WebClient) -> Self {
+        Self { web }
+    }
+
+    /// Calls `each` for every sample of an instant vector. A reply that turns out to be partial is
+    /// an error, so act on the samples only once this has returned.
+    pub fn query(
+        &self,
+        promql: &str,
+        time: Millis,
+        mut each: impl FnMut(&Labels, f64) -> Result<()>,
+    ) -> Result<()> {
+        let form = [
+            ("query", promql),
+            ("time", &seconds(time).to_string()),
+            // Thanos's and VictoriaMetrics's ways to ask for all the data or none.
+            ("partial_response", "false"),
+            ("deny_partial_response", "1"),
+            // By default VictoriaMetrics answers for 30 seconds ago.
+            ("latency_offset", "1ms"),
+        ];
+        // Compressing a reply costs the engine more than the query does.
+        let request = self.web.post("api/v1/query").header("Accept-Encoding", "identity");
+        let reply = self.web.send(request.form(&form))?;
+        let url = self.web.url();
+        let status = reply.status();
+        if !status.is_success() {
+            let mut body = Vec::new();
+            // The status is the error, whether or not a body comes with it.
+            _ = reply.take(QUOTED_BYTES).read_to_end(&mut body);
+            bail!("{url} answers {status}: {:?}", String::from_utf8_lossy(&body).trim());
+        }
+        reply::parse(reply, &mut each).with_context(|| format!("cannot use what {url} answers"))
+    }
+}

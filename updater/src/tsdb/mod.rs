@@ -1,0 +1,9 @@
+//! Reads a PromQL engine: Prometheus, VictoriaMetrics, Thanos or Mimir.
+
+mod client;
+mod readings;
+mod reply;
+
+pub use client::Client;
+pub use readings::LEDGERS_PER_QUERY;
+pub use reply::Labels;

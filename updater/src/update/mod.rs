@@ -1,0 +1,122 @@
+//! Brings the books up to the present: each scheduler and each engine on a thread of its own.
+
+mod metrics;
+mod readings;
+mod records;
+mod service;
+
+use std::collections::BTreeMap;
+use std::panic::resume_unwind;
+use std::thread;
+
+use anyhow::{Result, bail};
+use jiff::Timestamp;
+pub use service::Service;
+
+use self::readings::{Present, Readings};
+use self::records::Records;
+use crate::accounting::{HOUR, Millis, Slot, Window, timestamp};
+use crate::config::{Cluster, Config};
+use crate::store::Store;
+
+/// Hears, from any thread, how much of its backlog (0 to 1) a named source has worked off.
+pub type Watcher<'a> = &'a (dyn Fn(&str, f64) + Sync);
+
+/// Catches up with every source until `now`. Fails if any did, after the others have finished.
+pub fn update(config: &Config, now: Timestamp) -> Result<()> {
+    update_watched(config, now, &|_, _| ())
+}
+
+pub fn update_watched(config: &Config, now: Timestamp, watcher: Watcher) -> Result<()> {
+    let now = now.as_millisecond();
+    let books = Books::open(config, now)?;
+    let (mut schedulers, engines) = books.sources();
+    let (mut from_schedulers, from_engines) = thread::scope(|scope| {
+        let books = &books;
+        let schedulers: Vec<_> = (schedulers.iter_mut())
+            .map(|records| scope.spawn(move || records.catch_up(books, now, watcher)))
+            .collect();
+        let engines: Vec<_> = (engines.iter())
+            .map(|engine| scope.spawn(move || engine.catch_up(books, now, Present::Read, watcher)))
+            .collect();
+        let finish = |threads: Vec<thread::ScopedJoinHandle<Result<()>>>| -> Vec<_> {
+            let outcomes = threads.into_iter().map(thread::ScopedJoinHandle::join);
+            outcomes.map(|outcome| outcome.unwrap_or_else(|panic| resume_unwind(panic))).collect()
+        };
+        (finish(schedulers), finish(engines))
+    });
+    for (records, outcome) in schedulers.iter_mut().zip(&mut from_schedulers) {
+        if outcome.is_ok() {
+            *outcome = records.ask_for_unreported(&books, now);
+        }
+    }
+    let failures = from_schedulers.into_iter().chain(from_engines).filter_map(Result::err);
+    let failures: Vec<String> = failures.map(|error| format!("{error:#}")).collect();
+    if !failures.is_empty() {
+        bail!("{}", failures.join("\n"));
+    }
+    Ok(())
+}
+
+/// The open database, and the configuration that it is kept by.
+struct Books {
+    config: Config,
+    store: Store,
+    /// Each configured cluster's row.
+    cluster_ids: BTreeMap<String, i64>,
+}
+
+impl Books {
+    fn open(config: &Config, now: Millis) -> Result<Self> {
+        let store = Store::open(&config.data.path)?;
+        let first = config.data.first_moment(timestamp(now)).as_millisecond();
+        // A first start just after midnight should find the jobs that were run to try it out.
+        let latest = if config.data.update_from.is_none() { now - HOUR } else { Millis::MAX };
+        let since = Slot::containing(first.min(latest));
+        let cluster_ids = store.write(|writer| {
+            let mut ids = BTreeMap::new();
+            for cluster in &config.clusters {
+                let id = writer.add_cluster(&cluster.id, cluster.manager_name, since.start())?;
+                ids.insert(cluster.id.clone(), id);
+                writer.set_updaters(
+                    id,
+                    cluster.updaters.iter().map(|updater| &*updater.id),
+                    since,
+                )?;
+            }
+            Ok(ids)
+        })?;
+        Ok(Self { config: config.clone(), store, cluster_ids })
+    }
+
+    /// An updater that several clusters name is read once for them all.
+    fn sources(&self) -> (Vec<Records>, Vec<Readings>) {
+        let clusters = &self.config.clusters;
+        let engines = self.config.updaters.iter().filter_map(|updater| {
+            let names_it =
+                |cluster: &&Cluster| cluster.updaters.iter().any(|own| own.id == updater.id);
+            let users: Vec<Cluster> = clusters.iter().filter(names_it).cloned().collect();
+            (!users.is_empty()).then(|| Readings::new(updater.clone(), users))
+        });
+        (clusters.iter().cloned().map(Records::new).collect(), engines.collect())
+    }
+
+    fn cluster_id(&self, cluster: &Cluster) -> i64 {
+        self.cluster_ids[&cluster.id]
+    }
+
+    /// Gives factors to the slots from `since` that lack them, and the configured ones to the
+    /// present slot.
+    fn price(&self, cluster: &Cluster, since: Millis, now: Millis) -> Result<()> {
+        let id = self.cluster_id(cluster);
+        self.store.write(|writer| {
+            writer.cover_with_factors(id, &cluster.site, Window { start: since, end: now })?;
+            writer.set_factors(id, &cluster.site, Slot::containing(now))
+        })
+    }
+}
+
+/// How much of `backlog` lies before `reached`.
+fn fraction_done(backlog: Window, reached: Millis) -> f64 {
+    (reached - backlog.start) as f64 / backlog.length().max(1) as f64
+}

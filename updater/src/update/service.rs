@@ -1,0 +1,124 @@
+//! Keeps the books up to date for as long as the process lives.
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::{Arc, Mutex, PoisonError};
+use std::thread;
+use std::time::Duration;
+
+use anyhow::{Result, anyhow};
+use jiff::Timestamp;
+use joulebook_common::page::Page;
+use tracing::{debug, error};
+
+use super::Books;
+use super::metrics::{self, SourceId, SourceStatus, Statuses};
+use super::readings::{Present, SETTLE_AFTER};
+use crate::accounting::{MINUTE, Millis, SECOND, Slot};
+use crate::config::Config;
+
+/// The longest wait before a source that failed is tried again.
+const RETRY_AFTER: Millis = MINUTE;
+
+/// The running update loops. They need no stopping: a transaction that is cut off leaves nothing.
+#[derive(Clone)]
+pub struct Service {
+    books: Arc<Books>,
+    statuses: Arc<Mutex<Statuses>>,
+}
+
+impl Service {
+    pub fn start(config: &Config) -> Result<Self> {
+        let books = Arc::new(Books::open(config, present())?);
+        let service = Self { books, statuses: Arc::default() };
+        let (schedulers, engines) = service.books.sources();
+        for mut records in schedulers {
+            let id = SourceId::Cluster(records.cluster.id.clone());
+            service.repeat(id, move |books, now, status| {
+                let outcome = records.catch_up(books, now, &|_, _| ());
+                status.rejected = records.rejected();
+                outcome.and_then(|()| records.ask_for_unreported(books, now))
+            })?;
+        }
+        for engine in engines {
+            let id = SourceId::Updater(engine.updater.id.clone());
+            service.repeat(id, move |books, now, status| {
+                // Just after a slot has settled, the present would double the queries and add little.
+                let follows_slots = status.up && interval(books) >= Slot::LENGTH;
+                let present = if follows_slots { Present::Skip } else { Present::Read };
+                engine.catch_up(books, now, present, &|_, _| ())
+            })?;
+        }
+        Ok(service)
+    }
+
+    /// Fails if the database cannot be read.
+    pub fn health(&self) -> Result<()> {
+        crate::store::open_for_reading(&self.books.config.data.path).map(drop)
+    }
+
+    /// What to write on `/metrics` at this moment.
+    pub fn metrics(&self) -> Result<impl Fn(&mut Page) -> std::fmt::Result + use<>> {
+        let statuses = self.statuses.lock().unwrap_or_else(PoisonError::into_inner).clone();
+        let snapshot = metrics::Snapshot::take(&self.books.config, statuses, present())?;
+        Ok(move |page: &mut Page| snapshot.write(page))
+    }
+
+    fn repeat(
+        &self,
+        id: SourceId,
+        mut work: impl FnMut(&Books, Millis, &mut SourceStatus) -> Result<()> + Send + 'static,
+    ) -> Result<()> {
+        let Self { books, statuses } = self.clone();
+        let mut status = SourceStatus::default();
+        thread::Builder::new().spawn(move || {
+            loop {
+                let now = present();
+                let outcome = catch_unwind(AssertUnwindSafe(|| work(&books, now, &mut status)))
+                    .unwrap_or_else(|_| Err(anyhow!("the update of {id:?} broke off")));
+                status.up = outcome.is_ok();
+                status.failures += u64::from(!status.up);
+                match outcome {
+                    Ok(()) => debug!("updated {id:?} in {} ms", present() - now),
+                    Err(cause) => error!("{cause:#}"),
+                }
+                statuses.lock().unwrap_or_else(PoisonError::into_inner).insert(id.clone(), status);
+                let interval = interval(&books);
+                let retry = now + interval.min(RETRY_AFTER);
+                let next = if status.up { next_update(now, interval) } else { retry };
+                let wait = (next - present()).clamp(0, interval + SETTLE_AFTER);
+                thread::sleep(Duration::from_millis(wait.unsigned_abs()));
+            }
+        })?;
+        Ok(())
+    }
+}
+
+fn present() -> Millis {
+    Timestamp::now().as_millisecond()
+}
+
+fn interval(books: &Books) -> Millis {
+    u32::try_from(books.config.data.update_interval.as_millis()).unwrap_or(u32::MAX).into()
+}
+
+/// With an interval of a slot or more, updates run just as a slot settles.
+fn next_update(last: Millis, interval: Millis) -> Millis {
+    if interval < Slot::LENGTH {
+        return last + interval;
+    }
+    // The spare second keeps a sleep that ends early by the wall clock from missing its slot.
+    Slot::containing(last - SETTLE_AFTER + interval).start() + SETTLE_AFTER + SECOND
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn long_intervals_fall_in_with_the_slots() {
+        assert_eq!(next_update(7 * MINUTE, MINUTE), 8 * MINUTE);
+        for (last, next) in [(1, 2), (7, 17), (17, 32)] {
+            assert_eq!(next_update(last * MINUTE, 15 * MINUTE), next * MINUTE + SECOND);
+        }
+    }
+}
