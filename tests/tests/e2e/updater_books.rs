@@ -46,8 +46,7 @@ fn every_run_has_its_energy_emissions_and_cost_and_the_books_balance() {
     assert_eq!(units.len(), cluster.jobs().len());
     for job in cluster.jobs() {
         let is_it = |unit: &&Value| {
-            unit["uuid"] == job.id.to_string()
-                && unit["started_at_ts"] == job.time.start / 1000 * 1000
+            unit["name"] == job.name && unit["started_at_ts"] == job.time.start / 1000 * 1000
         };
         let unit = units.iter().find(is_it).unwrap();
         assert_near(&job.name, joules(unit).unwrap(), whole_nodes_joules(job), 0.01);

@@ -22,6 +22,9 @@ const REMEMBER_FINISHED: Millis = HOUR;
 pub struct Ledger {
     anchor: Anchor,
     tip: Option<Reading>,
+    /// The last settled reading and the anchor before it, if the node fell silent in its window.
+    /// The rest of that window's samples may be late.
+    cut_short: Option<(Anchor, Reading)>,
 }
 
 /// The last booked values.
@@ -64,7 +67,7 @@ impl Ledger {
             series: BTreeMap::new(),
             forgotten_until: None,
         };
-        Self { anchor, tip: None }
+        Self { anchor, tip: None, cut_short: None }
     }
 
     /// The moment up to which the books are final.
@@ -84,6 +87,15 @@ impl Ledger {
             return changes;
         }
         self.book_tip(Sign::Retract, &mut changes);
+        if let Some((before, earlier)) = self.cut_short.take()
+            && reading.supersedes(&earlier)
+        {
+            before.clone().advance(&earlier, Sign::Retract, &mut changes);
+            self.anchor = before;
+        }
+        if reading.time() < reading.window.end - SCRAPE_GAP {
+            self.cut_short = Some((self.anchor.clone(), reading.clone()));
+        }
         self.anchor.advance(reading, Sign::Book, &mut changes);
         self.tip.take_if(|tip| tip.time() <= self.anchor.time);
         self.book_tip(Sign::Book, &mut changes);

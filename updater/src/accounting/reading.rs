@@ -51,6 +51,13 @@ impl Reading {
         Self { window, node_time: 0, node: Counters::default(), series: BTreeMap::new() }
     }
 
+    /// Whether this is the same window again, with all that `earlier` had.
+    pub fn supersedes(&self, earlier: &Self) -> bool {
+        self.window == earlier.window
+            && self.node_time >= earlier.node_time
+            && earlier.series.keys().all(|key| self.series.contains_key(key))
+    }
+
     /// The node's time, held to the window so that a wrong clock cannot book into another.
     pub fn time(&self) -> Millis {
         self.node_time.clamp(self.window.start, self.window.end)
