@@ -3,15 +3,21 @@
 use std::cell::RefCell;
 use std::fs::File;
 use std::io;
+use std::os::fd::AsRawFd;
 use std::os::unix::fs::FileExt;
 use std::path::PathBuf;
 use std::str::FromStr;
+
+use rustix::process::{Resource, getrlimit};
 
 /// Far above `/proc/stat` on the largest machines.
 const MAX_BYTES: usize = 16 << 20;
 
 /// The `statfs` types of procfs, sysfs, cgroup v1 and cgroup v2.
 const KERNEL_FILE_SYSTEMS: [u64; 4] = [0x9fa0, 0x6265_6572, 0x0027_e0eb, 0x6367_7270];
+
+/// Left free for connections, commands and folders.
+const RESERVED_DESCRIPTORS: u64 = 512;
 
 thread_local! {
     static BUFFER: RefCell<Vec<u8>> = RefCell::new(vec![0; 16 << 10]);
@@ -38,9 +44,12 @@ impl KernelFile {
         })
     }
 
-    /// Gives up the descriptor: from now on each reading opens the file.
-    pub fn close(&mut self) {
-        self.file = None;
+    /// For files that there are many of. Near the limit on open files, the file is not kept open
+    /// and each reading opens it, which leaves descriptors for scrapes.
+    pub fn open_if_affordable(path: impl Into<PathBuf>) -> io::Result<Self> {
+        let mut opened = Self::open(path)?;
+        opened.file.take_if(|file| !is_affordable(file));
+        Ok(opened)
     }
 
     /// False for an ordinary file that stands in for the kernel's.
@@ -71,6 +80,12 @@ impl KernelFile {
         self.read(|text| text.trim().parse().ok())?
             .ok_or_else(|| io::Error::new(io::ErrorKind::InvalidData, "not a number"))
     }
+}
+
+/// Whether keeping `file` open leaves enough descriptors. The kernel hands out the lowest free one.
+pub fn is_affordable(file: &impl AsRawFd) -> bool {
+    let limit = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
+    (file.as_raw_fd() as u64) < limit - RESERVED_DESCRIPTORS.min(limit / 4 * 3)
 }
 
 /// Whether an error says that the file's cgroup or device has been removed.

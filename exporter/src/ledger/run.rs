@@ -57,6 +57,13 @@ pub struct Ending {
     pub(super) offered_millis: u32,
 }
 
+impl RunName {
+    /// The scheduler's name for this node.
+    pub fn node_or<'a>(&'a self, hostname: &'a str) -> &'a str {
+        if self.node.is_empty() { hostname } else { &self.node }
+    }
+}
+
 impl Ending {
     pub(super) fn at(at: UnixMillis) -> Self {
         Self { at, closed: false, scrapes: 0, carried_millis: 0, offered_millis: 0 }

@@ -11,7 +11,7 @@ use prometheus_client::encoding::{EncodeLabel, EncodeLabelSet, LabelSetEncoder};
 use crate::ledger::{Ledger, Run, UnixMillis};
 
 /// Whose books these are.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub struct NodeName {
     pub hostname: String,
     /// The scheduler's name for the cluster.

@@ -60,9 +60,7 @@ pub fn path_of(cluster: Option<&Cluster>) -> Result<PathBuf> {
     if let Some(path) = cluster.and_then(|cluster| cluster.accounting_path.clone()) {
         return Ok(path);
     }
-    let state = std::env::var_os("XDG_STATE_HOME").map(PathBuf::from);
-    let state = state.filter(|folder| folder.is_absolute());
-    let state = state.or_else(|| Some(std::env::home_dir()?.join(".local/state")));
+    let state = joulebook_common::state_home();
     Ok(state.context("neither XDG_STATE_HOME nor HOME is set")?.join("joulebook/local.jsonl"))
 }
 

@@ -1,0 +1,70 @@
+//! The daemon's life: open everything, give up root, serve until told to stop.
+
+use std::sync::Arc;
+use std::thread;
+
+use anyhow::Context;
+use joulebook_common::web_server::WebServer;
+use rustix::thread::CapabilitySet;
+use sd_notify::NotifyState;
+use tokio::signal::unix::{SignalKind, signal};
+use tracing::{info, warn};
+
+use crate::checkpoint::{Checkpoint, InUse};
+use crate::flags::Flags;
+use crate::node::{Node, SharedNode};
+use crate::serve::{DEFAULT_ADDRESS, Routes};
+use crate::{local_socket, ticker};
+
+pub fn run(flags: &Flags) -> anyhow::Result<()> {
+    let server = WebServer::bind(&flags.serve.web, DEFAULT_ADDRESS)?;
+    let mut node = Node::open(flags)?;
+    match Checkpoint::open(&flags.state_folder()) {
+        Ok(checkpoint) => node.keep_in(checkpoint),
+        Err(error) if error.is::<InUse>() => return Err(error),
+        Err(error) => warn!("{error:#}; each start will begin a new epoch"),
+    }
+    let local =
+        flags.collectors.local().then(|| flags.local_socket.listen()).and_then(|listener| {
+            let socket = &flags.local_socket.socket;
+            listener
+                .inspect_err(|error| {
+                    warn!("cannot listen on {socket}: {error}; local jobs are not accounted")
+                })
+                .ok()
+        });
+    flags.security.drop_privileges(&flags.paths, CapabilitySet::empty())?;
+
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    runtime.block_on(async {
+        let (mut terminate, mut interrupt) =
+            (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+        node.start();
+        let node = SharedNode::new(node);
+        let ticking = node.clone();
+        thread::Builder::new()
+            .name("ticker".into())
+            .spawn(move || ticker::run(&ticking))
+            .context("cannot start a thread")?;
+        if let Some(listener) = local {
+            tokio::spawn(local_socket::serve(
+                tokio::net::UnixListener::from_std(listener)?,
+                node.clone(),
+            ));
+        }
+        let routes = Arc::new(Routes::new(&flags.serve, node.clone()));
+        server.spawn(move |request| std::future::ready(routes.answer(&request)))?;
+        let _ = sd_notify::notify(&[NotifyState::Ready]);
+
+        tokio::select! {
+            _ = terminate.recv() => {}
+            _ = interrupt.recv() => {}
+        }
+        info!("stopping");
+        let mut node = node.lock();
+        node.shut_down();
+        // The ticker must not write over the sealed checkpoint while the process ends.
+        std::mem::forget(node);
+        Ok(())
+    })
+}

@@ -1,0 +1,138 @@
+//! `joulebook-exporter doctor`: what was found on this node, and the cure for what was not.
+
+use std::io::{self, Write};
+use std::path::Path;
+
+use rustix::fs::{Access, access};
+use rustix::process::{Resource, geteuid, getrlimit};
+
+use crate::finding::{Finding, Status};
+use crate::flags::Flags;
+use crate::node::Node;
+use crate::units::cgroups::{CgroupJobs, Controller};
+
+/// Enough for 128 jobs to keep their files open.
+const ENOUGH_OPEN_FILES: u64 = 2048;
+
+/// Prints the findings, and returns whether nothing is broken.
+pub fn run(flags: &Flags) -> anyhow::Result<bool> {
+    let mut node = Node::open(flags)?;
+    node.start();
+    let mut findings = vec![user(), open_files(), state_folder(&flags.state_folder())];
+    if let Some(cgroups) = node.cgroups() {
+        findings.extend(slurm(cgroups, &flags.paths.cgroupfs, node.name().cluster.as_deref()));
+    }
+    if flags.collectors.local() {
+        findings.push(Finding::found(
+            "local jobs",
+            format!("`joulebook run` reaches the exporter at {}", flags.local_socket.socket),
+        ));
+    }
+    findings.extend(node.hardware_findings());
+    match print(&findings) {
+        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(error.into()),
+        _ => Ok(!findings.iter().any(|finding| matches!(finding.status, Status::Broken { .. }))),
+    }
+}
+
+fn print(findings: &[Finding]) -> io::Result<()> {
+    let width = findings.iter().map(|finding| finding.subject.len()).max().unwrap_or(0);
+    let mut out = io::stdout().lock();
+    for Finding { subject, status, detail } in findings {
+        let (word, cure) = match status {
+            Status::Found => ("found", None),
+            Status::Absent { cure } => ("absent", Some(cure)),
+            Status::Broken { cure } => ("BROKEN", Some(cure)),
+        };
+        writeln!(out, "{word:6}  {subject:width$}  {detail}")?;
+        if let Some(cure) = cure {
+            writeln!(out, "{:6}  {:width$}  cure: {cure}", "", "")?;
+        }
+    }
+    Ok(())
+}
+
+fn user() -> Finding {
+    if geteuid().is_root() {
+        Finding::found("root", "meters are opened as root, which is then given up")
+    } else {
+        Finding::absent(
+            "root",
+            "RAPL and /dev/ipmi0 usually open for root only",
+            "start the exporter as root; it gives root up by itself",
+        )
+    }
+}
+
+fn open_files() -> Finding {
+    match getrlimit(Resource::Nofile).current {
+        Some(limit) if limit < ENOUGH_OPEN_FILES => Finding::absent(
+            "open files",
+            format!("the limit is {limit}, so with many jobs each reading must open its file"),
+            "raise the hard limit: LimitNOFILE=65536 in the unit",
+        ),
+        limit => {
+            Finding::found("open files", format!("the limit is {}", limit.unwrap_or(u64::MAX)))
+        }
+    }
+}
+
+/// Only looks: the daemon may be running, and has the checkpoint locked.
+fn state_folder(folder: &Path) -> Finding {
+    let nearest = folder.ancestors().find(|folder| folder.exists()).unwrap_or(Path::new("."));
+    match access(nearest, Access::WRITE_OK) {
+        Ok(()) if nearest.is_dir() => {
+            Finding::found("checkpoint", format!("kept in {}", folder.display()))
+        }
+        _ => Finding::broken(
+            "checkpoint",
+            format!("{} cannot be written, so each start begins a new epoch", folder.display()),
+            "set --path.state to a local folder that this user may write",
+        ),
+    }
+}
+
+fn slurm(cgroups: &CgroupJobs, cgroupfs: &Path, cluster: Option<&str>) -> Vec<Finding> {
+    let folder = |place: &crate::units::cgroups::Place| {
+        place.folder(cgroupfs, Controller::Cpuacct).display().to_string()
+    };
+    let parents: Vec<_> = cgroups.parents().map(folder).collect();
+    let mut findings = vec![if parents.is_empty() {
+        Finding::absent(
+            "Slurm",
+            format!(
+                "no cgroup of Slurm's under {}; under cgroup v1 it comes with the first job",
+                cgroupfs.display()
+            ),
+            "in slurm.conf, set ProctrackType=proctrack/cgroup and JobAcctGatherType=jobacct_gather/cgroup",
+        )
+    } else {
+        Finding::found(
+            "Slurm",
+            format!("{} running jobs under {}", cgroups.places().count(), parents.join(", ")),
+        )
+    }];
+    findings.push(match cluster {
+        Some(cluster) => Finding::found("cluster name", cluster),
+        None => Finding::absent(
+            "cluster name",
+            "no slurm.conf, so runs are matched by node name alone",
+            "set SLURM_CONF or --ledger.cluster-name",
+        ),
+    });
+    if cgroups.unknown_folders() > 0 {
+        findings.push(Finding::broken(
+            "unknown cgroups",
+            format!("{} folders among the jobs are not understood; their work is booked to `system`", cgroups.unknown_folders()),
+            "remove them if they are leftovers; if they are jobs, set CgroupJobIdPaths=yes in cgroup.conf",
+        ));
+    }
+    if !cgroups.is_watching() {
+        findings.push(Finding::broken(
+            "inotify",
+            format!("{} cannot be watched, so jobs shorter than a tick may be missed", cgroupfs.display()),
+            "check --path.cgroupfs, and raise fs.inotify.max_user_instances and fs.inotify.max_user_watches",
+        ));
+    }
+    findings
+}

@@ -1,0 +1,104 @@
+//! What is read of the jobs and the node.
+
+use clap::{Args, ValueEnum};
+
+use crate::node::Shown;
+use crate::units::Extras;
+use crate::units::cgroups::Version;
+
+#[derive(Args, Clone, Debug)]
+#[command(next_help_heading = "Collectors")]
+pub struct CollectorFlags {
+    /// Use only the collectors that are named
+    #[arg(long = "collector.disable-defaults")]
+    pub disable_defaults: bool,
+    /// Find Slurm's jobs [default: on]
+    #[arg(long = "collector.slurm", overrides_with = "no_slurm")]
+    slurm: bool,
+    #[arg(long = "no-collector.slurm", hide = true)]
+    no_slurm: bool,
+    /// Take the jobs of `joulebook run` [default: on]
+    #[arg(long = "collector.local", overrides_with = "no_local")]
+    local: bool,
+    #[arg(long = "no-collector.local", hide = true)]
+    no_local: bool,
+    /// Export the node's CPU time [default: on]
+    #[arg(long = "collector.cpu", overrides_with = "no_cpu")]
+    cpu: bool,
+    #[arg(long = "no-collector.cpu", hide = true)]
+    no_cpu: bool,
+    /// Export the node's memory [default: on]
+    #[arg(long = "collector.meminfo", overrides_with = "no_meminfo")]
+    meminfo: bool,
+    #[arg(long = "no-collector.meminfo", hide = true)]
+    no_meminfo: bool,
+    /// Export every line of /proc/meminfo
+    #[arg(long = "collector.meminfo.all-stats", alias = "collector.meminfo.all.stats")]
+    all_of_meminfo: bool,
+    /// Export each job's swap
+    #[arg(
+        long = "collector.slurm.swap-memory-metrics",
+        alias = "collector.slurm.swap.memory.metrics"
+    )]
+    swap: bool,
+    /// Export each job's pressure stall time (cgroup v2)
+    #[arg(long = "collector.slurm.psi-metrics", alias = "collector.slurm.psi.metrics")]
+    pressure: bool,
+    /// Export each job's block I/O, where its cgroup has that controller
+    #[arg(long = "collector.slurm.blkio-metrics")]
+    block_io: bool,
+    /// Look for jobs under this cgroup version only [default: both]
+    #[arg(long = "collector.cgroups.force-version", value_name = "VERSION")]
+    cgroup_version: Option<CgroupVersion>,
+    /// Leave the label `hostname` of the ceems_* series empty
+    #[arg(long = "collector.empty-hostname-label", alias = "collector.empty.hostname.label")]
+    empty_hostname: bool,
+
+    // CEEMS needs these. They are accepted, and there is nothing for them to change.
+    #[arg(long = "collector.cgroups.active-subsystem", hide = true)]
+    active_subsystem: Option<String>,
+    #[arg(long = "runtime.gomaxprocs", hide = true)]
+    go_threads: Option<u32>,
+    #[arg(long = "web.disable-exporter-metrics", hide = true)]
+    no_go_metrics: bool,
+}
+
+#[derive(Clone, Copy, Debug, ValueEnum)]
+enum CgroupVersion {
+    V1,
+    V2,
+}
+
+impl CollectorFlags {
+    pub fn slurm(&self) -> bool {
+        self.by_default(self.slurm, self.no_slurm)
+    }
+
+    pub fn local(&self) -> bool {
+        self.by_default(self.local, self.no_local)
+    }
+
+    pub fn cgroup_version(&self) -> Option<Version> {
+        self.cgroup_version.map(|version| match version {
+            CgroupVersion::V1 => Version::V1,
+            CgroupVersion::V2 => Version::V2,
+        })
+    }
+
+    pub fn extras(&self) -> Extras {
+        Extras { swap: self.swap, pressure: self.pressure, block_io: self.block_io }
+    }
+
+    pub fn shown(&self) -> Shown {
+        Shown {
+            cpu: self.by_default(self.cpu, self.no_cpu),
+            meminfo: self.by_default(self.meminfo, self.no_meminfo),
+            all_of_meminfo: self.all_of_meminfo,
+            empty_hostname: self.empty_hostname,
+        }
+    }
+
+    fn by_default(&self, named: bool, negated: bool) -> bool {
+        named || !(negated || self.disable_defaults)
+    }
+}

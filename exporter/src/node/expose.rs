@@ -1,0 +1,73 @@
+//! Puts everything that the node knows on a page.
+
+use std::fmt;
+use std::time::Duration;
+
+use joulebook_common::manager::Manager;
+use joulebook_common::page::Page;
+use joulebook_common::series::Role;
+
+use super::Node;
+use crate::metrics::{books, compute_unit, system};
+
+/// Which of CEEMS's node families are written, and how.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Shown {
+    pub cpu: bool,
+    pub meminfo: bool,
+    pub all_of_meminfo: bool,
+    pub empty_hostname: bool,
+}
+
+impl Node {
+    pub fn encode(&self, page: &mut Page) -> fmt::Result {
+        let hostname = if self.shown.empty_hostname { "" } else { &self.name.hostname };
+        let labels = self.name.labels(self.ledger.epoch());
+        let gpu_totals = self.gpus.totals().map(|(source, energy)| (source, Role::Booked, energy));
+        books::encode(page, &self.name, &self.ledger, self.meters.totals().chain(gpu_totals))?;
+
+        let units: Vec<_> = self.units().collect();
+        let managers =
+            self.cgroups.as_ref().map(|_| Manager::Slurm).into_iter().chain([Manager::Local]);
+        compute_unit::encode(page, hostname, managers, &units, self.system.usage().memory_total)?;
+        page.gauges(
+            "joulebook_node_unknown_cgroups",
+            "Cgroups among the jobs that are not understood. Their work is booked to `system`.",
+            self.cgroups
+                .as_ref()
+                .map(|cgroups| (labels.as_slice(), cgroups.unknown_folders() as u32)),
+        )?;
+
+        if self.shown.cpu {
+            system::encode_cpu(page, hostname, &self.system)?;
+        }
+        if self.shown.meminfo {
+            system::encode_meminfo(page, hostname, &self.system, self.shown.all_of_meminfo)?;
+        }
+        self.meters.encode(page, hostname, &labels)?;
+        self.gpus.encode(page, hostname, &labels, |key| {
+            units
+                .iter()
+                .find(|unit| unit.key == key)
+                .map(|unit| compute_unit::labels(hostname, unit))
+        })?;
+        system::encode_collectors(page, &self.collectors())
+    }
+
+    /// Each collector, whether it works, and how long its part of the latest tick took.
+    fn collectors(&self) -> Vec<(&'static str, bool, Duration)> {
+        let (costs, shown) = (self.costs, self.shown);
+        let mut collectors = Vec::new();
+        collectors.extend(shown.cpu.then(|| ("cpu", self.system.is_healthy(), costs.system)));
+        collectors.extend(
+            shown.meminfo.then(|| ("meminfo", self.system.usage().memory_total > 0, costs.system)),
+        );
+        collectors.extend(
+            self.cgroups.as_ref().map(|cgroups| ("slurm", cgroups.is_healthy(), costs.units)),
+        );
+        collectors.extend(self.meters.health().map(|(name, works)| (name, works, costs.meters)));
+        collectors.extend(self.gpus.health().map(|works| ("gpu", works, costs.gpus)));
+        collectors.push(("checkpoint", self.checkpoint_health().unwrap_or(false), Duration::ZERO));
+        collectors
+    }
+}

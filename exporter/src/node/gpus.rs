@@ -1,0 +1,59 @@
+//! Tells the GPUs' books which jobs come and go, and books their charges.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use joulebook_common::energy::Microjoules;
+use joulebook_common::series::Account;
+
+use super::Node;
+use crate::gpu::{GpuCharge, Job, Payer};
+use crate::ledger::{RunKey, UnixMillis};
+use crate::units::cgroups::CgroupJobs;
+use crate::units::{Continuity, Moment};
+
+/// Runs that have a job id, and their cgroup v2 folders.
+type Started = Vec<(RunKey, Option<PathBuf>)>;
+
+impl Node {
+    /// Returns the energy that was booked.
+    pub(super) fn book_gpus(
+        &mut self,
+        moment: &Moment,
+        mut started: Started,
+        ended: &[RunKey],
+    ) -> Microjoules {
+        if moment.continuity == Continuity::Restarted {
+            started = self.cgroups.iter().flat_map(CgroupJobs::named_runs).collect();
+            started.extend(self.local.units().map(|unit| (unit.key, None)));
+        }
+        self.tell_gpus_of(started, moment.now);
+        ended.iter().for_each(|&key| self.gpus.job_ended(key));
+
+        let mut booked = Microjoules::ZERO;
+        for GpuCharge { payer, source, energy, busy } in self.gpus.measure(&mut self.controller) {
+            match payer {
+                Payer::Run(key) => self.ledger.charge_gpu(key, source, energy, busy),
+                Payer::Idle => self.ledger.credit(Account::Idle, source, energy),
+                Payer::System => self.ledger.credit(Account::System, source, energy),
+            }
+            booked += energy;
+        }
+        booked
+    }
+
+    pub(super) fn tell_gpus_of(&mut self, started: Started, now: UnixMillis) {
+        for (key, cgroup_v2) in started {
+            let Some(run) = self.ledger.run(key) else { continue };
+            let job = Job {
+                run: key,
+                manager: run.name.manager,
+                id: run.name.uuid.as_deref().unwrap_or_default(),
+                node: run.name.node_or(&self.name.hostname),
+                cgroup_v2: cgroup_v2.as_deref(),
+                age: Duration::from_millis((now - run.started).try_into().unwrap_or(0)),
+            };
+            self.gpus.job_started(job, &mut self.controller);
+        }
+    }
+}

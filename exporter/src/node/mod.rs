@@ -1,0 +1,238 @@
+//! Ties readings to the ledger: one tick reads the jobs and the meters and books the energy.
+
+mod expose;
+mod gpus;
+mod local;
+mod persist;
+
+use std::os::fd::OwnedFd;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, Instant, SystemTime};
+
+use joulebook_common::energy::Watts;
+
+use crate::finding::Finding;
+use crate::flags::Flags;
+use crate::gpu::{GpuFlags, Gpus};
+use crate::ledger::{DEFAULT_MAX_FINISHED, Ledger, Tick};
+use crate::meters::{Meters, Span};
+use crate::metrics::books::NodeName;
+use crate::paths::Paths;
+use crate::slurm_controller::Controller;
+use crate::system::{self, System};
+use crate::units::cgroups::CgroupJobs;
+use crate::units::local::LocalJobs;
+use crate::units::{Continuity, Moment, Report, Unit, slurm};
+
+pub use self::expose::Shown;
+pub use self::local::{RECEIPT_INTERVAL, RECEIPT_PATIENCE, Receipt};
+use self::persist::Persistence;
+
+/// The longest time between two ticks, far below the quickest RAPL wrap.
+pub const TICK_INTERVAL: Duration = Duration::from_secs(5);
+/// A scheduler sets a job's limits just after making its folders, and the job may be gone long
+/// before the next regular tick.
+const FOLLOW_UP: Duration = Duration::from_millis(250);
+
+pub struct Node {
+    paths: Paths,
+    name: NodeName,
+    shown: Shown,
+    configured_floor: Option<Watts>,
+    max_finished: usize,
+    system: System,
+    cgroups: Option<CgroupJobs>,
+    local: LocalJobs,
+    meters: Meters,
+    gpus: Gpus,
+    controller: Controller,
+    ledger: Ledger,
+    persistence: Option<Persistence>,
+    continuity: Continuity,
+    /// These three are times since boot.
+    ticked: Duration,
+    due: Duration,
+    scraped_by_scraper: Duration,
+    costs: Costs,
+}
+
+/// How long the parts of the latest tick took.
+#[derive(Clone, Copy, Debug, Default)]
+struct Costs {
+    system: Duration,
+    units: Duration,
+    gpus: Duration,
+    meters: Duration,
+}
+
+/// The node, as the ticker, the web server and the local socket share it.
+#[derive(Clone)]
+pub struct SharedNode(Arc<Mutex<Node>>);
+
+impl SharedNode {
+    pub fn new(node: Node) -> Self {
+        Self(Arc::new(Mutex::new(node)))
+    }
+
+    pub fn lock(&self) -> MutexGuard<'_, Node> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl Node {
+    /// Opens what needs root. It starts no thread and books nothing.
+    pub fn open(flags: &Flags) -> anyhow::Result<Self> {
+        let (paths, collectors) = (&flags.paths, &flags.collectors);
+        let meters = Meters::open(paths, &flags.meters, !collectors.disable_defaults)?;
+        let mut node = Self::of(paths, meters, Gpus::open(paths, &flags.gpus)?)?;
+        if collectors.slurm() {
+            node.cgroups =
+                Some(CgroupJobs::new(paths, collectors.cgroup_version(), collectors.extras()));
+        }
+        node.name.cluster = flags.cluster_name.clone().or_else(slurm::cluster_name);
+        node.shown = collectors.shown();
+        node.configured_floor = flags.idle_watts;
+        node.max_finished = flags.max_finished;
+        Ok(node)
+    }
+
+    /// A ledger inside another process, for local jobs only, with no checkpoint.
+    pub fn standalone() -> anyhow::Result<Self> {
+        let paths = Paths::default();
+        Self::of(&paths, Meters::unprivileged(&paths), Gpus::open(&paths, &GpuFlags::default())?)
+    }
+
+    fn of(paths: &Paths, meters: Meters, gpus: Gpus) -> anyhow::Result<Self> {
+        let since_boot = system::since_boot();
+        Ok(Self {
+            paths: paths.clone(),
+            name: NodeName { hostname: system::hostname(paths), cluster: None },
+            shown: Shown::default(),
+            configured_floor: None,
+            max_finished: DEFAULT_MAX_FINISHED,
+            system: System::open(paths)?,
+            cgroups: None,
+            local: LocalJobs::new(&paths.procfs),
+            meters,
+            gpus,
+            controller: Controller::new(),
+            ledger: Ledger::new(system::unix_millis(SystemTime::now())),
+            persistence: None,
+            continuity: Continuity::First,
+            ticked: since_boot,
+            due: since_boot,
+            scraped_by_scraper: since_boot,
+            costs: Costs::default(),
+        })
+    }
+
+    /// Starts the threads of slow devices and makes the first tick. Call it after dropping root.
+    pub fn start(&mut self) {
+        self.meters.start();
+        self.gpus.start();
+        self.tick(true);
+    }
+
+    /// Becomes readable when [`Node::attend`] should be called early.
+    pub fn doorbell(&self) -> Option<Arc<OwnedFd>> {
+        self.cgroups.as_ref()?.doorbell()
+    }
+
+    /// Ticks if it is time to, or if a job has come or gone. Returns how long it can be left alone.
+    pub fn attend(&mut self) -> Duration {
+        if self.cgroups.as_mut().is_some_and(CgroupJobs::has_news)
+            || system::since_boot() >= self.due
+        {
+            self.tick(false);
+        }
+        self.due.saturating_sub(system::since_boot())
+    }
+
+    /// Brings everything up to date for a scrape, and checkpoints it. `by_scraper` says that a
+    /// monitoring system is asking, which will store what it gets.
+    pub fn prepare_scrape(&mut self, by_scraper: bool) {
+        self.book(true);
+        if by_scraper {
+            self.ledger.note_scrape(
+                self.ticked - std::mem::replace(&mut self.scraped_by_scraper, self.ticked),
+            );
+        }
+        self.save_for_scrape();
+    }
+
+    fn tick(&mut self, thorough: bool) {
+        let runs_changed = self.book(thorough);
+        self.save_after_tick(runs_changed);
+    }
+
+    /// Books the time since the tick before. Returns whether a run began or ended.
+    fn book(&mut self, thorough: bool) -> bool {
+        let stirred = self.cgroups.as_mut().is_some_and(CgroupJobs::has_news);
+        let since_boot = system::since_boot();
+        let mut stopwatch = Instant::now();
+        let mut lap = || std::mem::replace(&mut stopwatch, Instant::now()).elapsed();
+        let first = self.continuity == Continuity::First;
+        let moment = Moment {
+            now: system::unix_millis(SystemTime::now()),
+            since_boot,
+            elapsed: if first { Duration::ZERO } else { since_boot.saturating_sub(self.ticked) },
+            continuity: std::mem::replace(&mut self.continuity, Continuity::Watched),
+            node: self.system.read(),
+            thorough,
+        };
+        self.costs.system = lap();
+
+        let mut report = Report::new(&mut self.ledger, &mut self.controller, &self.name.hostname);
+        if let Some(cgroups) = &mut self.cgroups {
+            cgroups.read(&moment, &mut report);
+        }
+        self.local.read(&moment, &mut report);
+        let Report { usage, started, ended, .. } = report;
+        self.costs.units = lap();
+
+        let runs_changed = !started.is_empty() || !ended.is_empty();
+        let gpu_energy = self.book_gpus(&moment, started, &ended);
+        self.costs.gpus = lap();
+
+        // The meters' first span reaches back to when they were opened, as `ticked` does.
+        let elapsed = since_boot.saturating_sub(std::mem::replace(&mut self.ticked, since_boot));
+        let span = Span { elapsed, busy_cpu: moment.node.busy, cpus: moment.node.cpus, gpu_energy };
+        let energy = self.meters.measure(&span);
+        self.costs.meters = lap();
+
+        self.ledger.tick(&Tick {
+            now: moment.now,
+            elapsed,
+            energy,
+            configured_floor: self.configured_floor,
+            modelled_floor: energy
+                .map_or(Watts(0.0), |energy| self.meters.modelled_floor(energy.source)),
+            node: moment.node,
+            runs: &usage,
+        });
+        ended.iter().for_each(|&key| self.controller.forget(key));
+        self.ledger.close_ended(|key| self.gpus.owes(key));
+        self.ledger.expire(elapsed, self.max_finished);
+
+        self.due = since_boot + if stirred { FOLLOW_UP } else { TICK_INTERVAL };
+        runs_changed
+    }
+
+    /// The running jobs of every manager.
+    fn units(&self) -> impl Iterator<Item = Unit<'_>> {
+        self.cgroups.iter().flat_map(CgroupJobs::units).chain(self.local.units())
+    }
+
+    pub fn cgroups(&self) -> Option<&CgroupJobs> {
+        self.cgroups.as_ref()
+    }
+
+    pub fn name(&self) -> &NodeName {
+        &self.name
+    }
+
+    /// What was found of the node's hardware.
+    pub fn hardware_findings(&self) -> Vec<Finding> {
+        [self.meters.findings(), self.gpus.findings()].concat()
+    }
+}

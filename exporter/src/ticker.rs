@@ -1,0 +1,31 @@
+//! The thread that keeps the ledger going, whether or not anyone scrapes.
+
+use std::thread;
+use std::time::Duration;
+
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::time::{ClockId, clock_gettime};
+
+use crate::node::{SharedNode, TICK_INTERVAL};
+
+/// After its work the thread rests this many times as long, so that no storm of cgroup events
+/// takes more than a twentieth of a CPU.
+const REST_FACTOR: u32 = 19;
+
+pub fn run(node: &SharedNode) -> ! {
+    let doorbell = node.lock().doorbell();
+    loop {
+        let before = own_cpu_time();
+        let wait = node.lock().attend();
+        let rest = (own_cpu_time().saturating_sub(before) * REST_FACTOR).min(TICK_INTERVAL);
+        thread::sleep(rest);
+
+        let mut bells: Vec<_> =
+            doorbell.iter().map(|bell| PollFd::new(bell, PollFlags::IN)).collect();
+        let _ = poll(&mut bells, Timespec::try_from(wait.saturating_sub(rest)).ok().as_ref());
+    }
+}
+
+fn own_cpu_time() -> Duration {
+    Duration::try_from(clock_gettime(ClockId::ThreadCPUTime)).unwrap_or_default()
+}

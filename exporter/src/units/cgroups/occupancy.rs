@@ -1,0 +1,57 @@
+//! Whether a job that uses no CPU still has processes, and whether they are suspended.
+
+use super::files::{Cgroup, Unread};
+use super::hierarchy::Controller;
+use crate::kernel_file::KernelFile;
+use crate::units::slurm;
+
+#[derive(Default)]
+pub(super) struct Occupancy {
+    /// Under v1, the list of processes that was last seen to have one.
+    witness: Option<KernelFile>,
+    /// The inner `None` is a search that found nothing.
+    freezer: Option<Option<KernelFile>>,
+}
+
+impl Occupancy {
+    /// Makes the next question look at the job's steps again.
+    pub fn forget_absent_files(&mut self) {
+        self.freezer.take_if(|file| file.is_none());
+    }
+
+    /// `None` if the files do not tell.
+    pub fn has_processes(&mut self, cgroup: &mut Cgroup) -> Option<bool> {
+        match cgroup.populated() {
+            Err(Unread::Absent) => {}
+            populated => return populated.ok(),
+        }
+        let lists_one = |file: &KernelFile| file.read(|pids| !pids.trim_ascii().is_empty()).ok();
+        if self.witness.as_ref().and_then(lists_one) == Some(true) {
+            return Some(true);
+        }
+        let mut answer = None;
+        for list in cgroup.process_lists() {
+            self.witness = KernelFile::open_if_affordable(list?).ok();
+            answer = self.witness.as_ref().and_then(lists_one).or(answer);
+            if answer == Some(true) {
+                break;
+            }
+        }
+        answer
+    }
+
+    pub fn is_suspended(&mut self, cgroup: &Cgroup) -> bool {
+        let file = self.freezer.get_or_insert_with(|| {
+            let path =
+                slurm::freezer_file(cgroup.place.version, &cgroup.folder(Controller::Freezer))?;
+            KernelFile::open_if_affordable(path).ok()
+        });
+        let frozen = file.as_ref().map(|file| {
+            file.read(|state| matches!(state.trim_ascii(), "1" | "FROZEN" | "FREEZING"))
+        });
+        if let Some(Err(_)) = frozen {
+            self.freezer = None;
+        }
+        matches!(frozen, Some(Ok(true)))
+    }
+}
