@@ -5,6 +5,7 @@ pub mod format;
 mod jobs;
 mod period;
 mod reconcile;
+mod run;
 mod serve;
 mod table;
 mod update;
@@ -38,11 +39,16 @@ enum Command {
     Jobs(jobs::Flags),
     /// Set the meters' totals against jobs, idle and system
     Reconcile(reconcile::Flags),
+    /// Run a command as a job, and print its energy, emissions and cost
+    Run(run::Flags),
 }
 
 pub fn main() -> ExitCode {
     let arguments = Arguments::parse();
-    arguments.log.start();
+    // The streams of `run` are its command's.
+    if !matches!(arguments.command, Command::Run(_)) {
+        arguments.log.start();
+    }
     match run(arguments.command) {
         Ok(code) => code,
         Err(error) if is_closed_pipe(&error) => ExitCode::SUCCESS,
@@ -61,6 +67,7 @@ fn run(command: Command) -> Result<ExitCode> {
         Command::Check(flags) => check::run(&flags)?,
         Command::Jobs(flags) => jobs::run(&flags)?,
         Command::Reconcile(flags) => reconcile::run(&flags)?,
+        Command::Run(flags) => return Ok(run::run(&flags)),
     }
     Ok(ExitCode::SUCCESS)
 }

@@ -20,6 +20,8 @@ pub use updater::{Batch, Purge, Query, Updater};
 
 pub use crate::pricing::Site;
 
+pub const DEFAULT_FILE: &str = "/etc/joulebook/config.yml";
+
 /// The `--config.*` flags.
 #[derive(Args, Clone, Debug)]
 pub struct ConfigFlags {
@@ -27,7 +29,7 @@ pub struct ConfigFlags {
     #[arg(
         long = "config.file",
         env = "CEEMS_API_SERVER_CONFIG_FILE",
-        default_value = "/etc/joulebook/config.yml",
+        default_value = DEFAULT_FILE,
         value_name = "FILE"
     )]
     pub file: PathBuf,

@@ -5,6 +5,9 @@ use super::hierarchy::Controller;
 use crate::kernel_file::KernelFile;
 use crate::units::slurm;
 
+/// The kernel counts memory in batches, so an empty cgroup can seem to have a little.
+const STRAY_MEMORY: u64 = 1 << 20;
+
 #[derive(Default)]
 pub(super) struct Occupancy {
     /// Under v1, the list of processes that was last seen to have one.
@@ -37,7 +40,10 @@ impl Occupancy {
                 break;
             }
         }
-        answer
+        // v1's lists leave out processes that our pid namespace lacks, but not their memory.
+        answer.map(|listed| {
+            listed || cgroup.anonymous_memory().is_some_and(|bytes| bytes > STRAY_MEMORY)
+        })
     }
 
     pub fn is_suspended(&mut self, cgroup: &Cgroup) -> bool {

@@ -69,6 +69,17 @@ impl Cgroup {
         self.read(&EVENTS, |text| keyed::<u8>(text, "populated")).map(|populated| populated != 0)
     }
 
+    pub fn anonymous_memory(&mut self) -> Option<u64> {
+        self.anonymous_and_cached_memory().map(|(anonymous, _)| anonymous)
+    }
+
+    fn anonymous_and_cached_memory(&mut self) -> Option<(u64, u64)> {
+        // Under v1 a job's own `rss` and `cache` are 0: its processes are in folders below it.
+        let (anonymous, cached) =
+            if self.is_v1() { ("total_rss", "total_cache") } else { ("anon", "file") };
+        self.read(&MEMORY_STAT, |text| keyed(text, anonymous).zip(keyed(text, cached))).ok()
+    }
+
     /// Reads what only a scrape shows.
     pub fn details(&mut self, stats: &mut Stats) {
         let v1 = self.is_v1();
@@ -78,10 +89,7 @@ impl Cgroup {
             (stats.cpu_user, stats.cpu_system) =
                 (Some(clock_ticks(modes.0)), Some(clock_ticks(modes.1)));
         }
-        // Under v1 a job's own `rss` and `cache` are 0: its processes are in folders below it.
-        let (rss, cache) = if v1 { ("total_rss", "total_cache") } else { ("anon", "file") };
-        let memory = self.read(&MEMORY_STAT, |text| keyed(text, rss).zip(keyed(text, cache)));
-        (stats.memory_rss, stats.memory_cache) = memory.ok().unzip();
+        (stats.memory_rss, stats.memory_cache) = self.anonymous_and_cached_memory().unzip();
         stats.rdma = self.rdma();
         stats.memory_failures = self
             .read(&MEMORY_FAILURES, |text| if v1 { number(text) } else { keyed(text, "oom") })

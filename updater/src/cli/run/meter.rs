@@ -1,0 +1,80 @@
+//! Who measures the command: the node's exporter if it runs, else a ledger in this process.
+
+use std::process;
+use std::thread::sleep;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, anyhow};
+use joulebook_exporter::local_socket::SocketFlag;
+use joulebook_exporter::node::{Node, RECEIPT_INTERVAL, RECEIPT_PATIENCE, Receipt};
+use joulebook_exporter::units::local::Refusal;
+
+pub(super) enum Meter<'a> {
+    Exporter { socket: &'a SocketFlag, job_id: String },
+    Own { node: Result<Box<Node>>, inside_another_job: bool },
+}
+
+impl<'a> Meter<'a> {
+    pub fn begin(socket: &'a SocketFlag) -> Self {
+        match socket.begin() {
+            Ok(Ok(job_id)) => Self::Exporter { socket, job_id },
+            refused => {
+                let inside_another_job = matches!(refused, Ok(Err(Refusal::InsideAnotherJob)));
+                Self::Own {
+                    node: own_node().context("cannot measure the command"),
+                    inside_another_job,
+                }
+            }
+        }
+    }
+
+    pub fn job_id(&self) -> String {
+        match self {
+            Self::Exporter { job_id, .. } => job_id.clone(),
+            Self::Own { .. } => process::id().to_string(),
+        }
+    }
+
+    /// Otherwise the books have its energy already, under the job around it.
+    pub fn is_a_job_of_its_own(&self) -> bool {
+        !matches!(self, Self::Own { inside_another_job: true, .. })
+    }
+
+    /// Takes a reading if one is due, and returns the time until the next.
+    pub fn attend(&mut self) -> Option<Duration> {
+        match self {
+            Self::Own { node: Ok(node), .. } => Some(node.attend()),
+            _ => None,
+        }
+    }
+
+    pub fn end(self, memory_peak: u64) -> Result<Receipt> {
+        let mut node = match self {
+            Self::Own { node, .. } => node?,
+            Self::Exporter { socket, job_id } => {
+                let receipt = socket.end(memory_peak).ok().flatten();
+                return receipt.with_context(|| format!("the exporter went away; `joulebook jobs` will show what it had counted of job {job_id}"));
+            }
+        };
+        let key = node
+            .end_local(process::id() as i32, memory_peak)
+            .context("lost sight of the command")?;
+        let began = Instant::now();
+        loop {
+            let receipt = node.receipt(key).context("lost sight of the command")?;
+            if receipt.is_final || began.elapsed() > RECEIPT_PATIENCE {
+                return Ok(receipt);
+            }
+            sleep(RECEIPT_INTERVAL);
+        }
+    }
+}
+
+fn own_node() -> Result<Box<Node>> {
+    let mut node = Box::new(Node::standalone()?);
+    node.start();
+    let uid = rustix::process::geteuid().as_raw();
+    node.begin_local(process::id() as i32, uid)
+        .map_err(|_| anyhow!("/proc does not show this process"))?;
+    Ok(node)
+}

@@ -1,0 +1,80 @@
+//! What `joulebook run` prints when the command has ended.
+
+use std::fmt::Write;
+use std::time::Duration;
+
+use joulebook_common::energy::Microjoules;
+use joulebook_common::source::Source;
+use joulebook_exporter::node::Receipt;
+
+use crate::cli::format;
+use crate::pricing::Site;
+use crate::sources::local::{Exit, Record};
+
+pub(super) fn text(
+    record: &Record,
+    exit: Exit,
+    elapsed: Duration,
+    receipt: &Receipt,
+    site: &Site,
+) -> String {
+    let ending = match exit {
+        Exit::Code(0) => "finished".to_owned(),
+        Exit::Code(code) => format!("exited with status {code}"),
+        Exit::Signal(signal) => format!("was killed by signal {signal}"),
+    };
+    let (name, seconds) = (format::harmless(&record.name), elapsed.as_secs_f64());
+    let mut text = format!("{name} (job {}) {ending} after {seconds:.2} s", record.id);
+    let mut line = |title: &str, figure: String, remark: String| {
+        _ = write!(text, "\n  {title:9}  {figure:14}  {remark}")
+    };
+    let unknown = || "unknown".to_owned();
+
+    let it_energy: Microjoules = receipt.spent.iter().map(|spent| spent.energy).sum();
+    if receipt.spent.is_empty() {
+        line("energy", unknown(), "no meter could be read while it ran".into());
+    } else {
+        let rates = site.rates(record.start);
+        let priced = rates.apply(it_energy);
+        let mut basis: Vec<_> = receipt.spent.iter().map(|spent| describe(spent.source)).collect();
+        basis.extend((rates.pue > 1.0).then(|| format!("with a PUE of {}", rates.pue)));
+        line(
+            "energy",
+            format::energy((it_energy + priced.overhead).kilowatt_hours()),
+            basis.join("; "),
+        );
+        match priced.emissions.first() {
+            Some(grams) => line(
+                "emissions",
+                format::emissions(grams.value) + " CO2e",
+                format!("at {:.0} g/kWh: {}", grams.factor.per_kwh, grams.factor.origin),
+            ),
+            None => {
+                line("emissions", unknown(), "there is no carbon intensity for this place".into())
+            }
+        }
+        let money = |amount| format::money(amount, site.currency.as_deref().unwrap_or_default());
+        match priced.cost {
+            Some(cost) => {
+                line("cost", money(cost.value), format!("at {} a kWh", money(cost.factor.per_kwh)))
+            }
+            None => {
+                line("cost", unknown(), "no price is set: give --price, or a site's `price`".into())
+            }
+        }
+    }
+    let memory = receipt
+        .memory_peak
+        .map(|bytes| format!("peak memory {:.1} MiB", bytes as f64 / f64::from(1 << 20)));
+    line("CPU time", format!("{:.2} s", receipt.cpu.as_secs_f64()), memory.unwrap_or_default());
+    text
+}
+
+fn describe(source: Source) -> String {
+    match source {
+        Source::Model => "modelled from the CPU's TDP and load".into(),
+        Source::RaplScaled => "modelled from RAPL while the node's meter was away".into(),
+        Source::Rapl => "CPUs and DRAM measured by RAPL".into(),
+        source => format!("{} measured by {source}", source.component()),
+    }
+}
