@@ -85,9 +85,3 @@ pub struct Sample {
     /// The mean since the sample before.
     pub utilization: Option<f64>,
 }
-
-/// The clock of samples and runs, which goes on across a restart.
-pub fn since_boot() -> Duration {
-    let now = rustix::time::clock_gettime(rustix::time::ClockId::Boottime);
-    Duration::try_from(now).unwrap_or_default()
-}

@@ -3,10 +3,8 @@
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
-use procfs::FromRead;
-use procfs::process::Stat;
-
 use super::board::Probe;
+use crate::units::processes;
 
 const MAX_ANCESTORS: usize = 1024;
 
@@ -39,8 +37,7 @@ impl LocalJobs {
         if self.is_empty() {
             return Vec::new();
         }
-        let parent =
-            |pid: &i32| Some(Stat::from_file(self.procfs.join(format!("{pid}/stat"))).ok()?.ppid);
+        let parent = |&pid: &i32| Some(processes::stat(&self.procfs, pid)?.ppid);
         let run_of = |pid| {
             let mut line = std::iter::successors(Some(pid), parent).take(MAX_ANCESTORS);
             line.find_map(|pid| self.runners.get(&pid).copied())

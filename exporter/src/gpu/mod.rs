@@ -26,7 +26,7 @@ use joulebook_common::source::Source;
 use nvml_wrapper::error::NvmlError;
 use serde::{Deserialize, Serialize};
 
-use self::board::{Probe, since_boot};
+use self::board::Probe;
 pub use self::books::Books as GpuState;
 pub use self::flags::GpuFlags;
 use self::flags::GpuType;
@@ -37,6 +37,7 @@ use self::readers::{Readers, Search, Slot, State};
 use crate::finding::Finding;
 use crate::paths::Paths;
 use crate::slurm_controller::Controller;
+use crate::system::since_boot;
 
 /// A search that takes longer counts as hung.
 const SEARCH_TIME: Duration = Duration::from_secs(30);
@@ -79,6 +80,8 @@ pub struct Gpus {
     paths: Paths,
     /// From a restore until the next measurement, a job's end is news from the downtime.
     catching_up: bool,
+    /// Ended runs that the controller has yet to be told to forget.
+    ending: Vec<u64>,
 }
 
 struct Hardware {
@@ -96,8 +99,9 @@ struct Plan {
 }
 
 impl Gpus {
-    /// Call it before root is dropped and before any thread starts. It calls no driver.
-    pub fn open(paths: &Paths, flags: &GpuFlags) -> anyhow::Result<Self> {
+    /// Call it before root is dropped and before any thread starts. It calls no driver. `slurm`
+    /// says whether Slurm's jobs will be announced.
+    pub fn open(paths: &Paths, flags: &GpuFlags, slurm: bool) -> anyhow::Result<Self> {
         if let Some(file) = flags.gres_config_file.as_ref().filter(|file| file.is_dir()) {
             anyhow::bail!("--collector.slurm.gres-config-file: {} is a folder", file.display());
         }
@@ -113,7 +117,7 @@ impl Gpus {
         let expected = required == GpuType::Amd || !amd.is_empty() || nvml_library.is_some();
         let hardware = expected.then(|| Hardware {
             readers: Readers::new(LocalJobs::new(paths.procfs.clone())),
-            holders: Holders::open(paths, flags),
+            holders: Holders::open(paths, flags, slurm),
             unstarted: RefCell::new(Some(Plan {
                 amd,
                 nvml_library,
@@ -122,7 +126,13 @@ impl Gpus {
             })),
             opened: since_boot(),
         });
-        Ok(Self { books: GpuState::default(), hardware, paths: paths.clone(), catching_up: false })
+        Ok(Self {
+            books: GpuState::default(),
+            hardware,
+            paths: paths.clone(),
+            catching_up: false,
+            ending: Vec::new(),
+        })
     }
 
     /// Call it after root is dropped.
@@ -146,7 +156,9 @@ impl Gpus {
         }
     }
 
+    /// The controller is told to forget the run once its GPUs are known.
     pub fn job_ended(&mut self, run: u64) {
+        self.ending.push(run);
         self.books.end_run(run, since_boot(), self.catching_up);
         if let Some(hardware) = self.hardware.as_ref().filter(|_| self.books.has(run)) {
             hardware.readers.state().local_jobs.remove(run);
@@ -165,7 +177,16 @@ impl Gpus {
         {
             self.hardware = None;
         }
-        self.books.settle(since_boot())
+        let charges = self.books.settle(since_boot());
+        self.ending
+            .extract_if(.., |run| !self.books.has(*run))
+            .for_each(|run| controller.forget(run));
+        charges
+    }
+
+    /// All that the GPUs have metered, which runs ahead of the charges while a holder is looked up.
+    pub fn metered(&self) -> Microjoules {
+        self.books.boards.values().flat_map(|book| book.energy.values().copied()).sum()
     }
 
     /// Whether charges may still come for a run. That ends two minutes after the run at most.

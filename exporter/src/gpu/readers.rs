@@ -6,9 +6,10 @@ use std::time::Duration;
 
 use tracing::{info, warn};
 
-use super::board::{Board, Probe, Sample, since_boot};
+use super::board::{Board, Probe, Sample};
 use super::local_jobs::LocalJobs;
 use super::sampler::{Reading, Sampler};
+use crate::system::since_boot;
 
 const LONGEST_SEARCH_PAUSE: Duration = Duration::from_secs(60);
 /// The counter moves this often, so asking more often is of use only for a moment.

@@ -4,7 +4,8 @@ use std::time::Duration;
 
 use joulebook_common::energy::{Microjoules, Watts};
 
-use super::board::{Board, MAX_POWER, Memory, Probe, Sample, since_boot};
+use super::board::{Board, MAX_POWER, Memory, Probe, Sample};
+use crate::system::since_boot;
 
 /// Reading the energy counter costs 4 ms of CPU; each other call costs a fifteenth of that.
 const COUNTER_PERIOD: Duration = Duration::from_secs(5);

@@ -16,7 +16,7 @@ use crate::units::{Continuity, Moment};
 type Started = Vec<(RunKey, Option<PathBuf>)>;
 
 impl Node {
-    /// Returns the energy that was booked.
+    /// Returns the energy that the GPUs have metered since the last call.
     pub(super) fn book_gpus(
         &mut self,
         moment: &Moment,
@@ -30,16 +30,15 @@ impl Node {
         self.tell_gpus_of(started, moment.now);
         ended.iter().for_each(|&key| self.gpus.job_ended(key));
 
-        let mut booked = Microjoules::ZERO;
+        let before = self.gpus.metered();
         for GpuCharge { payer, source, energy, busy } in self.gpus.measure(&mut self.controller) {
             match payer {
                 Payer::Run(key) => self.ledger.charge_gpu(key, source, energy, busy),
                 Payer::Idle => self.ledger.credit(Account::Idle, source, energy),
                 Payer::System => self.ledger.credit(Account::System, source, energy),
             }
-            booked += energy;
         }
-        booked
+        self.gpus.metered().saturating_sub(before)
     }
 
     pub(super) fn tell_gpus_of(&mut self, started: Started, now: UnixMillis) {

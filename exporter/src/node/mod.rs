@@ -84,7 +84,8 @@ impl Node {
     pub fn open(flags: &Flags) -> anyhow::Result<Self> {
         let (paths, collectors) = (&flags.paths, &flags.collectors);
         let meters = Meters::open(paths, &flags.meters, !collectors.disable_defaults)?;
-        let mut node = Self::of(paths, meters, Gpus::open(paths, &flags.gpus)?)?;
+        let mut node =
+            Self::of(paths, meters, Gpus::open(paths, &flags.gpus, collectors.slurm())?)?;
         if collectors.slurm() {
             node.cgroups =
                 Some(CgroupJobs::new(paths, collectors.cgroup_version(), collectors.extras()));
@@ -99,7 +100,11 @@ impl Node {
     /// A ledger inside another process, for local jobs only, with no checkpoint.
     pub fn standalone() -> anyhow::Result<Self> {
         let paths = Paths::default();
-        Self::of(&paths, Meters::unprivileged(&paths), Gpus::open(&paths, &GpuFlags::default())?)
+        Self::of(
+            &paths,
+            Meters::unprivileged(&paths),
+            Gpus::open(&paths, &GpuFlags::default(), false)?,
+        )
     }
 
     fn of(paths: &Paths, meters: Meters, gpus: Gpus) -> anyhow::Result<Self> {
@@ -210,7 +215,7 @@ impl Node {
             node: moment.node,
             runs: &usage,
         });
-        ended.iter().for_each(|&key| self.controller.forget(key));
+
         self.ledger.close_ended(|key| self.gpus.owes(key));
         self.ledger.expire(elapsed, self.max_finished);
 

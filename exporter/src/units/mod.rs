@@ -2,7 +2,7 @@
 
 pub mod cgroups;
 pub mod local;
-mod processes;
+pub(crate) mod processes;
 pub mod slurm;
 mod stats;
 

@@ -37,7 +37,7 @@ impl Used {
     }
 }
 
-pub(super) fn stat(procfs: &Path, pid: i32) -> Option<Stat> {
+pub(crate) fn stat(procfs: &Path, pid: i32) -> Option<Stat> {
     Stat::from_file(procfs.join(format!("{pid}/stat"))).ok()
 }
 

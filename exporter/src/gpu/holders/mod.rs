@@ -79,8 +79,10 @@ enum Outcome {
 }
 
 impl Holders {
-    pub fn open(paths: &Paths, flags: &GpuFlags) -> Self {
-        let helper = if paths.cgroupfs.join("cgroup.controllers").exists() {
+    pub fn open(paths: &Paths, flags: &GpuFlags, slurm: bool) -> Self {
+        let helper = if !slurm {
+            Err("Slurm's jobs are not followed".to_owned())
+        } else if paths.cgroupfs.join("cgroup.controllers").exists() {
             Helper::start().map_err(|error| error.to_string())
         } else {
             Err("the node has cgroup v1".to_owned())
@@ -107,7 +109,7 @@ impl Holders {
             let ((ask, requests), (results, answers)) = (mpsc::channel(), mpsc::channel());
             readers::spawn("gpu-holders", move || gatherer.run(&requests, &results));
             self.channels = Some((ask, answers));
-            self.controller_needed = !self.prolog.path.exists();
+            self.controller_needed = self.no_filters.is_some() && !self.prolog.path.exists();
         }
         if self.controller_needed && job.age < FILTER_WAIT {
             controller.ask(job.run, job.id, job.node);
