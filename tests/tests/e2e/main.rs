@@ -1,5 +1,6 @@
 //! Tests through the real programs. They share one binary, since each takes seconds to link.
 
+mod gpu;
 mod harness;
 mod sacct;
 mod updater_books;
