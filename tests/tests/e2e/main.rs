@@ -2,6 +2,7 @@
 
 mod gpu;
 mod harness;
+mod meters;
 mod sacct;
 mod updater_books;
 mod updater_cli;
