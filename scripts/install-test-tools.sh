@@ -10,6 +10,7 @@ declare -A PACKAGES=(
   [ip]=iproute2
   [mariadbd]=mariadb-server
   [munged]=munge
+  [openssl]=openssl
   [prometheus]=prometheus
   [promtool]=prometheus
   [python3]=python3-venv

@@ -14,7 +14,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 END_OF_MESSAGE, END_OF_COMMAND, ESCAPE = 0xA0, 0xA1, 0xAA
-APPLICATION, DCMI = 0x06, 0x2C
+APPLICATION, TRANSPORT, DCMI = 0x06, 0x0C, 0x2C
 INVALID_COMMAND = b"\xc1"
 
 
@@ -27,6 +27,8 @@ class Bmc:
         """The completion code and data, or None for silence."""
         if (function, command) == (DCMI, 0x02) and data[:1] == b"\xdc":
             return self.power_reading()
+        if (function, command) == (TRANSPORT, 0x02) and data[:2] == b"\2\3":
+            return bytes([0, 0x11, 127, 0, 0, 9])  # The IP address of LAN channel 2
         if function != APPLICATION:
             return INVALID_COMMAND
         if command == 0x2E:

@@ -108,7 +108,7 @@ impl Integrator {
 
     fn take(&mut self, sample: &Sample) {
         if let Some(energy) = sample.energy {
-            self.take_energy(energy, sample.power.is_none());
+            self.take_energy(energy, sample.power.is_none_or(|power| power == Watts(0.0)));
         }
         match sample.power {
             Some(power) if self.is_possible(power) => self.held = Some((power, self.patience)),
@@ -230,6 +230,7 @@ mod tests {
             (Some(450.0), 360_000.0, u32::MAX),
             (None, 1.0, u32::MAX),
             (None, 3600.0, u32::MAX),
+            (Some(0.0), 1.0, u32::MAX),
             (Some(380.0), 1.0, 1000),
             (None, 1.0, 1000),
         ] {

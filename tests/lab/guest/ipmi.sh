@@ -64,3 +64,8 @@ stop_exporter
 
 doctor=$(joulebook-exporter doctor) || true
 grep 'IPMI.*426 W' <<<"$doctor" || fail "the doctor does not show the BMC: $doctor"
+
+say "== Redfish learns the BMC's address over IPMI"
+echo 'redfish_collector: {port: 8443}' >/root/redfish.yml
+doctor=$(joulebook-exporter doctor --collector.redfish.config.file /root/redfish.yml) || true
+grep 'https://127.0.0.9:8443' <<<"$doctor" || fail "the address is not there: $doctor"

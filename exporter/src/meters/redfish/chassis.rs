@@ -1,6 +1,6 @@
 //! A BMC's chassis, and where each tells its power and energy.
 
-use anyhow::{Context, bail, ensure};
+use anyhow::{Context, ensure};
 use joulebook_common::energy::Microjoules;
 use serde_json::Value;
 
@@ -36,10 +36,18 @@ impl Figures {
 
 type Parser = fn(&Value) -> Figures;
 
+/// How like a node a chassis is, the least first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+enum Likeness {
+    Part,
+    Container,
+    Other,
+    HoldsAComputer,
+}
+
 pub struct Chassis {
     pub id: String,
-    /// Whether it is no rack or enclosure, and whether it has a computer in it.
-    likeness: (bool, bool),
+    likeness: Likeness,
     kind: String,
     resources: Vec<(String, Parser)>,
     pub figures: Figures,
@@ -61,8 +69,9 @@ pub fn discover(session: &mut Session, named: Option<&str>) -> anyhow::Result<Ve
         }
     }
     // The chassis that failed may be the node's, unless another is clearly that.
-    let is_clear =
-        |chassis: &Chassis| named.map_or(chassis.likeness == (true, true), |id| chassis.id == id);
+    let is_clear = |chassis: &Chassis| {
+        named.map_or(chassis.likeness == Likeness::HoldsAComputer, |id| chassis.id == id)
+    };
     if let Some(error) = failure.filter(|_| !found.iter().any(is_clear)) {
         return Err(error);
     }
@@ -82,16 +91,13 @@ fn the_node(all: &[Chassis], named: Option<&str>) -> anyhow::Result<usize> {
     let rank = |(_, chassis): &(usize, &Chassis)| {
         (chassis.likeness, chassis.figures.watts[0].map(|watts| watts as u64))
     };
+    let candidates =
+        all.iter().enumerate().filter(|(_, chassis)| chassis.likeness > Likeness::Part);
     let (index, best) =
-        all.iter().enumerate().max_by_key(rank).context("no chassis tells its power or energy")?;
-    if all
-        .iter()
-        .filter(|other| (other.likeness, &other.kind) == (best.likeness, &best.kind))
-        .count()
-        > 1
-    {
-        bail!("set `chassis` to the one that is this node: {ids:?}");
-    }
+        candidates.max_by_key(rank).context("the node's chassis tells no power or energy")?;
+    let alike =
+        all.iter().filter(|other| other.likeness == best.likeness && other.kind == best.kind);
+    ensure!(alike.count() == 1, "set `chassis` to the one that is this node: {ids:?}");
     Ok(index)
 }
 
@@ -99,39 +105,49 @@ impl Chassis {
     fn explore(session: &mut Session, path: &str) -> anyhow::Result<Self> {
         let resource = session.get(path)?;
         let kind = resource["ChassisType"].as_str().unwrap_or_default();
-        let is_shared = matches!(kind, "Enclosure" | "Rack" | "RackGroup" | "Row" | "Pod");
-        let last_segment = path.trim_end_matches('/').rsplit('/').next().unwrap_or(path);
+        let likeness = match kind {
+            "Enclosure" | "Rack" | "RackGroup" | "Row" | "Pod" => Likeness::Container,
+            _ if !resource["Links"]["ComputerSystems"][0].is_null() => Likeness::HoldsAComputer,
+            "Card" | "Component" | "Module" | "Shelf" | "StorageEnclosure" | "Zone" => {
+                Likeness::Part
+            }
+            _ => Likeness::Other,
+        };
         let mut chassis = Self {
-            id: resource["Id"].as_str().unwrap_or(last_segment).into(),
-            likeness: (!is_shared, !resource["Links"]["ComputerSystems"][0].is_null()),
+            id: resource["Id"].as_str().unwrap_or(last_segment(path)).into(),
+            likeness,
             kind: kind.into(),
             resources: Vec::new(),
             figures: Figures::default(),
         };
+        // One resource that a BMC cannot serve must not cost us another that it can.
+        match chassis.find_resources(session, &resource) {
+            Err(error) if chassis.resources.is_empty() => Err(error),
+            _ => Ok(chassis),
+        }
+    }
+
+    fn find_resources(&mut self, session: &mut Session, chassis: &Value) -> anyhow::Result<()> {
+        let mut outcome = Ok(());
         for (key, parse) in [("Power", of_power as Parser), ("EnvironmentMetrics", of_environment)]
         {
-            if let Some(path) = link(&resource[key]) {
-                chassis.try_resource(session, path, parse)?;
+            if let Some(path) = link(&chassis[key]) {
+                outcome = outcome.and(self.try_resource(session, path, parse));
             }
         }
-        if let Some(sensors) = link(&resource["Sensors"]).filter(|_| !chassis.is_complete()) {
+        if let Some(sensors) = link(&chassis["Sensors"]).filter(|_| !self.is_complete()) {
             let sensors = session.get(sensors)?;
             let is_likely = |path: &&str| {
-                let name = path
-                    .trim_end_matches('/')
-                    .rsplit('/')
-                    .next()
-                    .unwrap_or(path)
-                    .to_ascii_lowercase();
+                let name = last_segment(path).to_ascii_lowercase();
                 ["power", "pwr", "energy"].iter().any(|word| name.contains(word))
             };
             for path in members(&sensors).filter(is_likely).take(MAX_SENSORS) {
-                if !chassis.is_complete() {
-                    chassis.try_resource(session, path, of_sensor)?;
+                if !self.is_complete() {
+                    self.try_resource(session, path, of_sensor)?;
                 }
             }
         }
-        Ok(chassis)
+        outcome
     }
 
     fn is_complete(&self) -> bool {
@@ -160,6 +176,10 @@ impl Chassis {
         self.figures = figures;
         Ok(())
     }
+}
+
+fn last_segment(path: &str) -> &str {
+    path.trim_end_matches('/').rsplit('/').next().unwrap_or(path)
 }
 
 fn members(collection: &Value) -> impl Iterator<Item = &str> {

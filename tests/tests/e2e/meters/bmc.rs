@@ -51,14 +51,19 @@ impl Bmc {
     pub fn start(tls: Option<Arc<ServerConfig>>) -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         let bmc = Self { port: listener.local_addr().unwrap().port(), state: Arc::default() };
-        bmc.set("/redfish/v1/", json!({"Chassis": link("/redfish/v1/Chassis"), "Links": {"Sessions": link(SESSIONS)}}));
+        bmc.set(
+            "/redfish/v1/",
+            json!({"Chassis": link("/redfish/v1/Chassis"), "Links": {"Sessions": link(SESSIONS)}}),
+        );
         bmc.set("/redfish/v1/Chassis", json!({"Members": []}));
         let state = bmc.state.clone();
         thread::spawn(move || {
             for stream in listener.incoming().flatten() {
                 let (state, tls) = (state.clone(), tls.clone());
                 thread::spawn(move || match tls {
-                    Some(tls) => serve(StreamOwned::new(ServerConnection::new(tls).unwrap(), stream), &state),
+                    Some(tls) => {
+                        serve(StreamOwned::new(ServerConnection::new(tls).unwrap(), stream), &state)
+                    }
                     None => serve(stream, &state),
                 });
             }
@@ -78,7 +83,8 @@ impl Bmc {
     pub fn add_chassis(&self, id: &str, kind: &str, resources: &[(&str, Value)]) {
         let path = format!("/redfish/v1/Chassis/{id}");
         let systems = Vec::from_iter((kind == "Blade").then(|| link("/redfish/v1/Systems/SN1234")));
-        let mut chassis = json!({"Id": id, "ChassisType": kind, "Links": {"ComputerSystems": systems}});
+        let mut chassis =
+            json!({"Id": id, "ChassisType": kind, "Links": {"ComputerSystems": systems}});
         for (name, resource) in resources {
             chassis[name] = link(&format!("{path}/{name}"));
             self.set(&format!("{path}/{name}"), resource.clone());
@@ -97,8 +103,11 @@ pub fn self_signed(folder: &Path) -> Arc<ServerConfig> {
     stdout_of(Command::new("openssl").args(arguments.split(' ')).current_dir(folder));
     let certificate = CertificateDer::from_pem_file(folder.join("bmc.pem")).unwrap();
     let key = PrivateKeyDer::from_pem_file(folder.join("bmc.key")).unwrap();
-    let builder = ServerConfig::builder_with_provider(crypto_provider()).with_safe_default_protocol_versions();
-    Arc::new(builder.unwrap().with_no_client_auth().with_single_cert(vec![certificate], key).unwrap())
+    let builder = ServerConfig::builder_with_provider(crypto_provider())
+        .with_safe_default_protocol_versions();
+    Arc::new(
+        builder.unwrap().with_no_client_auth().with_single_cert(vec![certificate], key).unwrap(),
+    )
 }
 
 fn serve(stream: impl Read + Write, state: &Mutex<State>) -> io::Result<()> {
@@ -107,7 +116,8 @@ fn serve(stream: impl Read + Write, state: &Mutex<State>) -> io::Result<()> {
         let request = read_request(&mut stream)?;
         let Some((status, headers, body)) = state.lock().unwrap().answer(request) else { continue };
         let body = body.to_string();
-        let response = format!("HTTP/1.1 {status} X\r\n{headers}Content-Length: {}\r\n\r\n{body}", body.len());
+        let response =
+            format!("HTTP/1.1 {status} X\r\n{headers}Content-Length: {}\r\n\r\n{body}", body.len());
         stream.get_mut().write_all(response.as_bytes())?;
         stream.get_mut().flush()?;
     }
@@ -118,8 +128,10 @@ fn read_request(stream: &mut impl BufRead) -> io::Result<Request> {
     let head: Vec<String> = head.collect();
     let (first, headers) = head.split_first().ok_or(io::ErrorKind::UnexpectedEof)?;
     let headers = headers.iter().filter_map(|line| line.split_once(": "));
-    let headers: BTreeMap<_, _> = headers.map(|(name, value)| (name.to_lowercase(), value.to_owned())).collect();
-    let mut body = vec![0; headers.get("content-length").map_or(0, |length| length.parse().unwrap())];
+    let headers: BTreeMap<_, _> =
+        headers.map(|(name, value)| (name.to_lowercase(), value.to_owned())).collect();
+    let mut body =
+        vec![0; headers.get("content-length").map_or(0, |length| length.parse().unwrap())];
     stream.read_exact(&mut body)?;
     let words: Vec<&str> = first.split(' ').collect();
     let body = serde_json::from_slice(&body).unwrap_or_default();
@@ -137,13 +149,17 @@ impl State {
             ("POST", SESSIONS) if body == json!({"UserName": "admin", "Password": PASSWORD}) => {
                 self.logins += 1;
                 let token = format!("token{}", self.logins);
-                let headers = format!("X-Auth-Token: {token}\r\nLocation: https://bmc{SESSIONS}/{token}\r\n");
+                let headers =
+                    format!("X-Auth-Token: {token}\r\nLocation: https://bmc{SESSIONS}/{token}\r\n");
                 self.sessions.insert(token);
                 return Some((201, headers, json!({})));
             }
             _ if !is_known && path != "/redfish/v1/" => (401, None),
             ("DELETE", _) if self.sessions.remove(path.rsplit('/').next()?) => (200, None),
-            _ => self.resources.get(&path).map_or((404, None), |resource| (200, Some(resource.clone()))),
+            _ => self
+                .resources
+                .get(&path)
+                .map_or((404, None), |resource| (200, Some(resource.clone()))),
         };
         Some((status, String::new(), resource.unwrap_or_default()))
     }

@@ -25,14 +25,19 @@ fn cray_is_preferred_and_loses_nothing_while_the_exporter_is_down() {
     files::write(counters.join("accel0_power"), "75 W 1 us");
     let started = Instant::now();
     let joules = move || (started.elapsed().as_secs_f64() * 400.0) as u64;
-    let show = move || files::write(counters.join("energy"), format!("{} J 1 us", 1_000_000_000 + joules()));
+    let show = move || {
+        files::write(counters.join("energy"), format!("{} J 1 us", 1_000_000_000 + joules()))
+    };
     show();
     let _ticker = Ticker::every(Duration::from_millis(10), show);
 
     let mut exporter = Exporter::start(&mut command(&node));
     books_follow(&exporter, "cray", 400.0);
     let scrape = exporter.scrape();
-    assert_eq!(scrape.sum("ceems_cray_pm_counters_power_watts", &[("domain", "accel0")]), Some(75.0));
+    assert_eq!(
+        scrape.sum("ceems_cray_pm_counters_power_watts", &[("domain", "accel0")]),
+        Some(75.0)
+    );
     exporter.daemon.stop(Signal::KILL);
     let stopped_at = joules();
     wait_until("a second passes", || joules() > stopped_at + 400);
@@ -53,9 +58,12 @@ fn an_impossible_reading_is_counted_and_not_booked() {
     let exporter = Exporter::start(&mut command(&node));
     books_follow(&exporter, "hwmon", 300.0);
     add_acpi_meter(&node, 65_535);
-    wait_until("a rejection", || exporter.scrape().sum("joulebook_meter_rejected_readings_total", &[]) > Some(0.0));
+    wait_until("a rejection", || {
+        exporter.scrape().sum("joulebook_meter_rejected_readings_total", &[]) > Some(0.0)
+    });
     let scrape = exporter.scrape();
-    let watts = scrape.sum(series::NODE_ENERGY, &[]).unwrap() / scrape.sum(series::NODE_ACCOUNTED, &[]).unwrap();
+    let watts = scrape.sum(series::NODE_ENERGY, &[]).unwrap()
+        / scrape.sum(series::NODE_ACCOUNTED, &[]).unwrap();
     assert!(watts < 310.0, "{watts} W");
 }
 
@@ -64,10 +72,15 @@ fn an_enclosures_meter_is_refused_unless_the_node_can_draw_that_much() {
     let node = Node::new(Cgroups::V2);
     add_acpi_meter(&node, 3000);
     let mut exporter = Exporter::start(&mut command(&node));
-    let scrape = scrape_when(&exporter, "joulebook_meter_healthy", &[("state", "several_nodes")], 0.0);
+    let scrape =
+        scrape_when(&exporter, "joulebook_meter_healthy", &[("state", "several_nodes")], 0.0);
     assert_eq!(scrape.sum(series::NODE_ENERGY, &[("source", "hwmon")]), None);
     books_follow(&exporter, "rapl", 100.0);
     assert!(exporter.daemon.log().contains("--energy.node-max-watts"));
     exporter.daemon.stop(Signal::TERM);
-    books_follow(&Exporter::start(command(&node).arg("--energy.node-max-watts=4000")), "hwmon", 3000.0);
+    books_follow(
+        &Exporter::start(command(&node).arg("--energy.node-max-watts=4000")),
+        "hwmon",
+        3000.0,
+    );
 }

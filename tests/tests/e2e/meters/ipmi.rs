@@ -20,7 +20,9 @@ fn set_tool(node: &Node, script: &str) {
 }
 
 fn reading(watts: u32, state: &str) -> String {
-    format!("echo 'Instantaneous power reading: {watts} Watts'; echo 'Power reading state is: {state}'")
+    format!(
+        "echo 'Instantaneous power reading: {watts} Watts'; echo 'Power reading state is: {state}'"
+    )
 }
 
 fn start(node: &Node) -> Exporter {
@@ -40,7 +42,9 @@ fn the_books_move_to_scaled_rapl_and_back_as_the_bmc_fails_and_returns() {
     books_follow(&exporter, "ipmi", 260.0);
     assert_eq!(exporter.scrape().sum("ceems_ipmi_dcmi_power_current_watts", &[]), Some(260.0));
 
-    for failure in [&*reading(999, "deactivated"), "echo 'command invalid or unsupported' >&2; exit 1"] {
+    for failure in
+        [&*reading(999, "deactivated"), "echo 'command invalid or unsupported' >&2; exit 1"]
+    {
         set_tool(&node, failure);
         let scrape = scrape_when_failing(&exporter, "ipmi");
         assert_eq!(scrape.sum("ceems_ipmi_dcmi_power_current_watts", &[]), None);

@@ -43,7 +43,9 @@ fn books_follow(exporter: &Exporter, source: &str, watts: f64) {
     let labels = [("source", source)];
     wait_until(&format!("{watts} W from {source}"), || {
         let before = scrape_when_using(exporter, source);
-        let rise = |after: &Scrape, name| after.sum(name, &labels).unwrap_or(0.0) - before.sum(name, &labels).unwrap_or(0.0);
+        let rise = |after: &Scrape, name| {
+            after.sum(name, &labels).unwrap_or(0.0) - before.sum(name, &labels).unwrap_or(0.0)
+        };
         let after = wait_for("a second of books", || {
             Some(exporter.scrape()).filter(|after| rise(after, series::NODE_ACCOUNTED) >= 1.0)
         });

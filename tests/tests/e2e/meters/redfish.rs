@@ -45,7 +45,10 @@ fn one_session_is_reused_renewed_when_it_expires_and_closed() {
     let (node, bmc) = (Node::new(Cgroups::V2), bmc_at(340.0));
     let mut exporter = start(&node, &bmc, "");
     books_follow(&exporter, "redfish", 340.0);
-    assert_eq!(exporter.scrape().sum("ceems_redfish_power_max_watts", &[("chassis", "1U")]), Some(999.0));
+    assert_eq!(
+        exporter.scrape().sum("ceems_redfish_power_max_watts", &[("chassis", "1U")]),
+        Some(999.0)
+    );
     assert_eq!(bmc.state().logins, 1);
 
     bmc.state().sessions.clear();
@@ -91,6 +94,7 @@ fn the_nodes_chassis_is_booked_and_the_others_only_shown() {
     let (node, bmc) = (Node::new(Cgroups::V2), Bmc::start(None));
     bmc.add_chassis("Outer.Box", "Enclosure", &[power(700.0)]);
     bmc.add_chassis("Drives", "Module", &[("Power", json!({"Voltages": []}))]);
+    bmc.add_chassis("Gpu0", "Card", &[power(300.0)]);
     let metrics = json!({"PowerWatts": {"Reading": 280}, "EnergykWh": {"Reading": null}});
     bmc.add_chassis("Node0", "Blade", &[("Power", json!({})), ("EnvironmentMetrics", metrics)]);
     let mut exporter = start(&node, &bmc, "");
@@ -114,7 +118,10 @@ fn the_chassiss_energy_sensor_is_enough_and_a_supplys_is_left_out() {
     bmc.add_chassis("1", "Blade", &[("Sensors", json!({"Members": [link(SUPPLY), link(TOTAL)]}))]);
     bmc.set(SUPPLY, sensor("PowerSupply", 7.0));
     let (started, counting) = (Instant::now(), bmc.clone());
-    let count = move || counting.set(TOTAL, sensor("Chassis", 5000.0 + 0.45 * started.elapsed().as_secs_f64() / 3600.0));
+    let count = move || {
+        counting
+            .set(TOTAL, sensor("Chassis", 5000.0 + 0.45 * started.elapsed().as_secs_f64() / 3600.0))
+    };
     count();
     let _ticker = Ticker::every(Duration::from_millis(5), count);
     books_follow(&start(&node, &bmc, ""), "redfish", 450.0);
@@ -140,7 +147,8 @@ fn traffic_does_not_depend_on_scrapes_which_tell_the_readings_age() {
     configure(&node, bmc.port, "protocol: http");
     let mut seldom = node.command();
     seldom.env("CEEMS_EXPORTER_REDFISH_COLL_CONFIG_FILE", node.root().join("redfish.yml"));
-    let exporter = Exporter::start(seldom.args(["--collector.redfish", "--energy.meter-interval=10m"]));
+    let exporter =
+        Exporter::start(seldom.args(["--collector.redfish", "--energy.meter-interval=10m"]));
     let age = |scrape: Scrape| scrape.sum("joulebook_meter_age_seconds", &[]).unwrap();
     let first = age(scrape_when_using(&exporter, "redfish"));
     let requests = bmc.state().requests.len();
