@@ -19,6 +19,7 @@ declare -A PACKAGES=(
   [slurmctld]=slurmctld
   [slurmd]=slurmd
   [slurmdbd]=slurmdbd
+  [victoria-metrics]=victoria-metrics
 )
 
 have() { command -v "$1" >/dev/null; }

@@ -6,4 +6,5 @@ mod meters;
 mod sacct;
 mod updater_books;
 mod updater_cli;
+mod updater_engines;
 mod updater_faults;

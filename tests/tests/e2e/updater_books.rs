@@ -264,3 +264,24 @@ fn the_schedulers_figure_stands_in_for_readings_and_a_new_price_leaves_the_past_
         1e-9,
     );
 }
+
+#[test]
+fn the_schedulers_figure_fills_the_share_whose_readings_are_lost() {
+    let Some(prometheus) = Prometheus::receiving() else { return };
+    let mut cluster = Cluster::new("alpha", 1, BEGIN, vec![Job::new(1, 0, at(1)..at(9))]);
+    for (minute, condition) in [(3, Condition::Down), (7, Condition::Scraped)] {
+        cluster.run_until(at(minute), &prometheus.url());
+        cluster.set_condition(0, condition);
+    }
+    let updater = book(&mut cluster, &prometheus, at(10));
+    let whole = whole_nodes_joules(&cluster.jobs()[0]);
+    // The stand-in for Slurm has no partitions, by which the source would trust its figure.
+    let db = rusqlite::Connection::open(updater.database()).unwrap();
+    db.execute("UPDATE runs SET scheduler_mj = ?", [(whole * 1e3) as i64]).unwrap();
+
+    let unit = &updater.jobs()[0];
+    assert_near("the run", joules(unit).unwrap(), whole, 0.001);
+    assert_near("what was measured", number(&unit["measured_coverage"]), 0.5, 0.07);
+    let facts = json!([unit["source"], unit["basis"], unit["coverage"]]);
+    assert_eq!(facts, json!(["rapl+scheduler", "partly reported", 1.0]));
+}

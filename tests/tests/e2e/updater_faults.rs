@@ -1,18 +1,18 @@
 //! Whatever fails on the way, the books come out the same.
 
-use std::process::Stdio;
+use std::process::{Command, Stdio};
 use std::time::Duration;
 
 use joulebook_tests::cluster::{Cluster, Job, MINUTE, whole_node_jobs};
-use joulebook_tests::process::stdout_of;
+use joulebook_tests::process::{error_of, stdout_of};
 use joulebook_tests::prometheus::Prometheus;
 use joulebook_tests::updater::Updater;
 
 use crate::updater_books::{BEGIN, at};
 
-const END: i64 = 63;
+pub const END: i64 = 63;
 
-fn cluster() -> Cluster {
+pub fn cluster() -> Cluster {
     let mut jobs = whole_node_jobs(2, 8, 1, BEGIN, 1000..20 * MINUTE);
     jobs.retain(|job| job.time.end < at(END - 5));
     jobs.push(Job::new(50, 1, at(3)..at(50)));
@@ -24,7 +24,7 @@ fn updater(cluster: &Cluster, prometheus: &Prometheus) -> Updater {
 }
 
 #[track_caller]
-fn assert_as_if_calm(tried: &Updater, cluster: &Cluster, prometheus: &Prometheus) {
+pub fn assert_as_if_calm(tried: &Updater, cluster: &Cluster, prometheus: &Prometheus) {
     let calm = updater(cluster, prometheus);
     for updater in [&calm, tried] {
         updater.update(at(END)).unwrap();
@@ -87,7 +87,7 @@ fn samples_that_reach_the_engine_late_are_booked_where_they_belong() {
 }
 
 #[test]
-fn an_update_can_be_killed_at_any_point() {
+fn an_update_can_be_killed_or_run_out_of_disk_at_any_point() {
     let Some(prometheus) = Prometheus::receiving() else { return };
     // The program reads the real clock.
     let begin = (jiff::Timestamp::now().as_millisecond() / (15 * MINUTE) - 6) * 15 * MINUTE;
@@ -96,6 +96,13 @@ fn an_update_can_be_killed_at_any_point() {
     cluster.run_until(begin + 60 * MINUTE, &prometheus.url());
     let [calm, tried] =
         [(); 2].map(|()| Updater::new(begin, &prometheus.url(), &[("hpc", cluster.slurm.path())]));
+    for blocks in [8, 200, 300] {
+        let update = tried.command("update");
+        let mut limited = Command::new("sh");
+        limited.args(["-c", &format!(r#"trap '' XFSZ; ulimit -f {blocks}; exec "$@""#), "sh"]);
+        let error = error_of(limited.arg(update.get_program()).args(update.get_args()));
+        assert!(error.contains("joulebook.db"), "{error}");
+    }
     for step in 0..40 {
         let mut update = tried.command("update").stderr(Stdio::null()).spawn().unwrap();
         std::thread::sleep(Duration::from_millis(2 * step));

@@ -134,8 +134,7 @@ impl Summary {
             |sum: Option<f64>, part: Option<f64>| sum.into_iter().chain(part).reduce(|a, b| a + b);
         self.runs += 1;
         self.without_energy += u64::from(unit.basis.is_none());
-        self.modelled +=
-            u64::from(matches!(unit.basis, Some(Basis::Modelled | Basis::PartlyModelled)));
+        self.modelled += u64::from(unit.basis.is_some_and(Basis::is_estimate));
         self.kwh = add(self.kwh, unit.energy_kwh());
         self.grams = add(self.grams, unit.emissions_gms);
         if let Some(cost) = unit.metric("total_cost", "electricity") {

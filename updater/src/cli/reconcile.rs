@@ -42,6 +42,11 @@ pub fn run(flags: &Flags) -> Result<()> {
         let [from, to] = [first.from_ts, first.to_ts]
             .map(|time| timestamp(time).to_zoned_datetime(zone.clone()).strftime("%F %R"));
         writeln!(out, "\nIT energy, without PUE, and node time, from {from} to {to}")?;
+        for row in balances.iter().filter(|row| row.ambiguous != 0) {
+            let place = format::harmless(row.hostname.as_ref().unwrap_or(&row.cluster_id));
+            let energy = format::energy(kilowatt_hours(row.ambiguous));
+            writeln!(out, "{place}: {energy} of the unreported energy fits more than one run")?;
+        }
     } else {
         writeln!(out, "No node was read in this period.")?;
     }

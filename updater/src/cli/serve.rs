@@ -1,42 +1,45 @@
 //! `joulebook serve`.
 
-use std::net::TcpListener;
-
-use anyhow::{Context, Result};
+use anyhow::Result;
 use axum::Router;
 use axum::extract::State;
 use axum::http::StatusCode;
 use axum::routing::get;
+use hyper::service::Service as _;
+use hyper_util::service::TowerToHyperService;
 use joulebook_common::page::render_text;
+use joulebook_common::web_server::{WebFlags, WebServer};
 use tokio::signal::unix::{SignalKind, signal};
-use tracing::{error, info};
+use tracing::error;
 
 use crate::config::ConfigFlags;
 use crate::update::Service;
+
+const DEFAULT_ADDRESS: &str = "127.0.0.1:9020";
 
 #[derive(clap::Args)]
 pub struct Flags {
     #[command(flatten)]
     config: ConfigFlags,
-    /// Where to listen
-    #[arg(long = "web.listen-address", default_value = "127.0.0.1:9020", value_name = "ADDRESS")]
-    address: String,
+    #[command(flatten)]
+    web: WebFlags,
 }
 
 pub fn run(flags: &Flags) -> Result<()> {
     let config = flags.config.load()?;
-    let address = &flags.address;
-    let listener =
-        TcpListener::bind(address).with_context(|| format!("cannot listen on {address}"))?;
-    listener.set_nonblocking(true)?;
-    let routes = routes(Service::start(&config)?);
+    let server = WebServer::bind(&flags.web, DEFAULT_ADDRESS)?;
+    let routes = TowerToHyperService::new(routes(Service::start(&config)?));
     tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
         let mut terminate = signal(SignalKind::terminate())?;
         let mut interrupt = signal(SignalKind::interrupt())?;
-        info!("listening on {}", listener.local_addr()?);
-        let server = axum::serve(tokio::net::TcpListener::from_std(listener)?, routes);
+        server.spawn(move |request| {
+            let response = routes.call(request);
+            async {
+                let Ok(response) = response.await;
+                response
+            }
+        })?;
         tokio::select! {
-            _ = server.into_future() => {}
             _ = terminate.recv() => {}
             _ = interrupt.recv() => {}
         }

@@ -24,17 +24,28 @@ pub enum Basis {
     Modelled,
     /// The scheduler's figure, in place of readings.
     Reported,
+    /// Readings, and the scheduler's figure for the time that they miss.
+    #[serde(rename = "partly reported")]
+    #[strum(serialize = "partly reported")]
+    PartlyReported,
 }
 
 impl Basis {
-    pub fn of(sources: &[Source]) -> Option<Self> {
-        let estimates = sources.iter().filter(|source| source.is_estimate()).count();
-        match estimates {
-            _ if sources.is_empty() => None,
-            0 => Some(Self::Measured),
-            all if all == sources.len() => Some(Self::Modelled),
-            _ => Some(Self::PartlyModelled),
+    pub fn of(source: Source) -> Self {
+        if source.is_estimate() { Self::Modelled } else { Self::Measured }
+    }
+
+    /// Of the sum of two figures. An estimate in either always shows.
+    pub fn with(self, other: Self) -> Self {
+        match (self, other) {
+            _ if self == other => self,
+            _ if self.is_estimate() || other.is_estimate() => Self::PartlyModelled,
+            _ => Self::PartlyReported,
         }
+    }
+
+    pub fn is_estimate(self) -> bool {
+        matches!(self, Self::Modelled | Self::PartlyModelled)
     }
 }
 

@@ -21,7 +21,8 @@ const RUNS: &str = "
         (SELECT text FROM names WHERE id = partition),
         (SELECT text FROM names WHERE id = qos),
         (SELECT text FROM names WHERE id = exit_code),
-        (SELECT text FROM names WHERE id = scheduler_source)
+        (SELECT text FROM names WHERE id = scheduler_source),
+        clusters.since
     FROM runs CROSS JOIN clusters ON clusters.id = cluster
     WHERE runs.id IN (
         SELECT id FROM runs WHERE ended >= ?1 UNION ALL SELECT id FROM runs WHERE ended IS NULL
@@ -33,6 +34,8 @@ pub struct Record {
     pub id: i64,
     pub cluster: i64,
     pub scheduler_read_until: Option<Millis>,
+    /// When the cluster's books begin.
+    pub since: Millis,
     pub suspended: Millis,
     pub own_energy: Option<Millijoules>,
     pub own_source: Option<Source>,
@@ -53,6 +56,7 @@ fn record(row: &Row) -> rusqlite::Result<Record> {
         id: row.get(0)?,
         cluster: row.get(1)?,
         scheduler_read_until: row.get(4)?,
+        since: row.get(30)?,
         suspended: row.get(11)?,
         own_energy: row.get(12)?,
         own_source: row.get::<_, String>(29)?.parse().ok(),

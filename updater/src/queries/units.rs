@@ -1,7 +1,7 @@
 //! Lists runs with their figures.
 
 use std::collections::hash_map::Entry;
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use anyhow::Result;
 use jiff::tz::TimeZone;
@@ -49,6 +49,7 @@ struct Counted {
     slots: BTreeMap<Slot, SlotEnergy>,
     /// For how long each node counted, and whether its last series is final.
     nodes: HashMap<(i64, String), (Millis, bool)>,
+    has_open_series: bool,
     read_until: Option<Millis>,
     gap: Millis,
     peak_memory_bytes: Option<i64>,
@@ -85,34 +86,61 @@ impl Reader<'_> {
         add_times(unit, (end - start - run.suspended).max(0));
         add_efficiency(unit, &counted, run.suspended);
 
-        let has = |component| counted.counters.energy(component).is_some();
-        let components: Vec<_> =
-            [Component::Host, Component::Gpu].into_iter().filter(|&of| has(of)).collect();
-        if !components.is_empty() {
-            // A running job misses nothing while it is as fresh as the readings are.
-            let due = unit.ended_at_ts.unwrap_or(match readings_until {
-                Some(until) if until > last_seen + SCRAPE_GAP => until.min(end),
-                _ => last_seen,
-            });
-            let coverage =
-                Coverage::of(&counted.counters, seen, unit.allocation.nodes, due - start);
-            (unit.coverage, unit.measured_coverage) = (coverage.any, coverage.measured);
-            add_sources(unit, &counted.counters);
-            // A run that used nothing still cost nothing by some slot's factors.
-            let nothing =
-                (counted.slots.is_empty()).then_some((Slot::containing(last_seen), <_>::default()));
-            add_totals(
-                unit,
-                &self.price(run.cluster, counted.slots.into_iter().chain(nothing))?,
-                &components,
-            );
-        } else if let Some(energy) = run.own_energy {
-            add_own_source(unit, energy, run.own_source);
-            let spent = Window { start: start.max(end - PRICED_AT_MOST), end };
-            let slots = spent.spread(energy, spent.start - 1);
-            let slots = slots.map(|(slot, part)| (slot, SlotEnergy::of(Component::Host, part)));
-            add_totals(unit, &self.price(run.cluster, slots)?, &[Component::Host]);
+        // A running job misses nothing while it is as fresh as the readings are.
+        let due = unit.ended_at_ts.unwrap_or(match readings_until {
+            Some(until) if until > last_seen + SCRAPE_GAP => until.min(end),
+            _ => last_seen,
+        });
+        let coverage = Coverage::of(&counted.counters, seen, unit.allocation.nodes, due - start);
+        (unit.coverage, unit.measured_coverage) = (coverage.any, coverage.measured);
+
+        // Time before the books began is not lost, and nor is a prolog's.
+        let lost_readings =
+            unit.settled && start >= run.since && (counted.has_open_series || !is_final);
+        self.add_energy(run, unit, counted, Window { start, end }, lost_readings)
+    }
+
+    /// The scheduler's figure stands in where there are no readings, and in proportion for lost ones.
+    fn add_energy(
+        &mut self,
+        run: &Record,
+        unit: &mut Unit,
+        Counted { counters, mut slots, .. }: Counted,
+        life: Window,
+        lost_readings: bool,
+    ) -> Result<()> {
+        let mut components = BTreeSet::new();
+        for (counter, energy) in counters.iter() {
+            if let Counter::Energy(source) = counter {
+                add_source(unit, source.name(), Basis::of(source), energy);
+                components.insert(source.component());
+            }
         }
+        let missing = match (components.is_empty(), lost_readings) {
+            (true, _) => 1.0,
+            (false, true) => 1.0 - unit.coverage,
+            (false, false) => 0.0,
+        };
+        if let Some(whole) = run.own_energy.filter(|_| missing > 0.0) {
+            let energy = (whole as f64 * missing) as Millijoules;
+            let is_estimate = run.own_source.is_some_and(Source::is_estimate);
+            let basis = if is_estimate { Basis::Modelled } else { Basis::Reported };
+            add_source(unit, run.own_source.map_or("scheduler", Source::name), basis, energy);
+            unit.coverage = 1.0;
+            components.insert(Component::Host);
+            let spent = Window { start: life.start.max(life.end - PRICED_AT_MOST), ..life };
+            for (slot, part) in spent.spread(energy, spent.start - 1) {
+                slots.entry(slot).or_default().host += part;
+            }
+        }
+        if components.is_empty() {
+            return Ok(());
+        }
+        if slots.is_empty() {
+            // A run that used nothing still cost nothing by some slot's factors.
+            slots.insert(Slot::containing(life.end), SlotEnergy::default());
+        }
+        add_totals(unit, &self.price(run.cluster, slots)?, components);
         Ok(())
     }
 
@@ -126,6 +154,7 @@ impl Reader<'_> {
             let (hostname, since): (String, Millis) = ledger.unwrap_or_default();
             let node = counted.nodes.entry((series.cgroup_host, hostname)).or_default();
             *node = (node.0 + series.read_until - series.started.max(since), series.ended);
+            counted.has_open_series |= !series.ended;
             counted.counters.add_all(&series.counters);
             counted.read_until = counted.read_until.max(Some(series.read_until));
             counted.gap += series.gap;
@@ -137,11 +166,7 @@ impl Reader<'_> {
         Ok(counted)
     }
 
-    fn price(
-        &mut self,
-        cluster: i64,
-        slots: impl Iterator<Item = (Slot, SlotEnergy)>,
-    ) -> Result<Totals> {
+    fn price(&mut self, cluster: i64, slots: BTreeMap<Slot, SlotEnergy>) -> Result<Totals> {
         let mut totals = Totals::default();
         for (slot, energy) in slots {
             if self.factors.len() > CACHED_SLOTS {
@@ -203,26 +228,13 @@ fn add_efficiency(unit: &mut Unit, counted: &Counted, suspended: Millis) {
     }
 }
 
-fn add_sources(unit: &mut Unit, counters: &Counters) {
-    let mut sources = Vec::new();
-    for (counter, energy) in counters.iter() {
-        if let Counter::Energy(source) = counter {
-            sources.push(source);
-            unit.it_energy_kwh.insert(source.name(), kilowatt_hours(energy));
-        }
-    }
-    unit.basis = Basis::of(&sources);
+fn add_source(unit: &mut Unit, name: &'static str, basis: Basis, energy: Millijoules) {
+    *unit.it_energy_kwh.entry(name).or_default() += kilowatt_hours(energy);
+    unit.basis = Some(unit.basis.map_or(basis, |so_far| so_far.with(basis)));
 }
 
-fn add_own_source(unit: &mut Unit, energy: Millijoules, source: Option<Source>) {
-    let is_estimate = source.is_some_and(Source::is_estimate);
-    unit.basis = Some(if is_estimate { Basis::Modelled } else { Basis::Reported });
-    unit.it_energy_kwh.insert(source.map_or("scheduler", Source::name), kilowatt_hours(energy));
-    unit.coverage = 1.0;
-}
-
-fn add_totals(unit: &mut Unit, totals: &Totals, components: &[Component]) {
-    for &component in components {
+fn add_totals(unit: &mut Unit, totals: &Totals, components: BTreeSet<Component>) {
+    for component in components {
         let part = if component == Component::Host { "cpu" } else { "gpu" };
         unit.set(&format!("total_{part}_energy_usage_kwh"), [("total", totals.energy(component))]);
         unit.set(&format!("total_{part}_emissions_gms"), totals.emissions(component));

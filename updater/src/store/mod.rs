@@ -9,7 +9,6 @@ pub mod runs;
 pub mod series;
 
 use std::collections::HashMap;
-use std::fs::File;
 use std::path::{Path, PathBuf};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
@@ -23,7 +22,7 @@ pub use open::{FILE_NAME, exists, open_for_reading};
 pub struct Store {
     connection: Mutex<Connection>,
     path: PathBuf,
-    _lock: File,
+    _lock: open::Lock,
 }
 
 impl Store {

@@ -17,8 +17,18 @@ const APPLICATION_ID: i32 = 0x4a6f_756c;
 /// Each takes the database one version on. A released one never changes.
 const MIGRATIONS: [&str; 1] = [include_str!("migrations/1.sql")];
 
-/// The returned file holds the lock against a second updater.
-pub(super) fn open_for_writing(folder: &Path) -> Result<(Connection, File)> {
+/// Keeps a second updater out.
+#[derive(Debug)]
+pub(super) struct Lock(File);
+
+impl Drop for Lock {
+    fn drop(&mut self) {
+        // Closing is not enough while a child that is being started still shares the file.
+        _ = self.0.unlock();
+    }
+}
+
+pub(super) fn open_for_writing(folder: &Path) -> Result<(Connection, Lock)> {
     DirBuilder::new()
         .recursive(true)
         .mode(0o700)
@@ -26,13 +36,13 @@ pub(super) fn open_for_writing(folder: &Path) -> Result<(Connection, File)> {
         .with_context(|| format!("cannot create the data folder {}", folder.display()))?;
     let path = folder.join(FILE_NAME);
     let lock = create_private(&folder.join(LOCK_NAME))?;
-    match lock.try_lock() {
-        Ok(()) => {}
+    let lock = match lock.try_lock() {
+        Ok(()) => Lock(lock),
         Err(TryLockError::WouldBlock) => {
             bail!("another joulebook is updating {}: only one can at a time", path.display())
         }
         Err(TryLockError::Error(error)) => bail!("cannot lock {}: {error}", path.display()),
-    }
+    };
     // SQLite would create it readable by all. Its side files take this one's mode.
     create_private(&path)?;
     let connection = connect(&path, OpenFlags::SQLITE_OPEN_READ_WRITE).and_then(migrate);
