@@ -31,6 +31,9 @@ fn a_first_update_finds_the_last_jobs_and_the_tables_show_them() {
     assert!(error_of(&mut updater.command("jobs")).contains("run `joulebook update`"));
     stdout_of(&mut updater.command("update"));
 
+    // A reader who cannot write the folder needs the log's files, and a copy needs nothing in them.
+    assert_eq!(updater.database().with_extension("db-wal").metadata().unwrap().len(), 0);
+
     let table = stdout_of(&mut updater.command("jobs"));
     for expected in [r"a|b\n\u{1b}[2J", "00:01:00", "9.97 Wh", "rapl", "world average"] {
         assert!(table.contains(expected), "no {expected} in\n{table}");

@@ -43,6 +43,7 @@ fn it_does_not_matter_when_updates_ran_or_what_their_clock_said() {
     for (minute, clock) in [(1, 1), (14, 14), (16, 16), (17, 17), (31, 5), (33, 600), (46, 46)] {
         cluster.run_until(at(minute), &prometheus.url());
         tried.update(at(clock)).unwrap();
+        tried.update(0).unwrap();
     }
     cluster.run_until(at(END), &prometheus.url());
     assert_as_if_calm(&tried, &cluster, &prometheus);

@@ -7,6 +7,6 @@ mod unit;
 mod units;
 
 pub use figures::Basis;
-pub use reconcile::{Balance, GroupBy, reconcile};
+pub use reconcile::{Balance, GroupBy, measured_shares, reconcile};
 pub use unit::{MetricMap, Unit};
 pub use units::units;

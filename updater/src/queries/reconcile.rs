@@ -56,11 +56,6 @@ pub struct Balance {
 }
 
 impl Balance {
-    pub fn measured_share(&self) -> Option<f64> {
-        let all = self.measured + self.modelled + self.unmeasured;
-        (all > 0).then(|| self.measured as f64 / all as f64)
-    }
-
     fn add(&mut self, other: &Self) {
         self.metered += other.metered;
         self.jobs += other.jobs;
@@ -94,6 +89,40 @@ struct Node {
 
 /// A node that serves several clusters counts under one of them, with the jobs of all.
 pub fn reconcile(db: &Connection, period: Window, group_by: GroupBy) -> Result<Vec<Balance>> {
+    balances(db, period, group_by, |nodes, node_of_ledger, period| {
+        series::without_run(db, period, |series| {
+            let Some(&node) = node_of_ledger.get(&series.ledger) else { return Ok(()) };
+            let balance = &mut nodes[node].balance;
+            series::slots(db, series.id, |slot, energy| {
+                if (period.start..period.end).contains(&slot.start()) {
+                    balance.jobs -= energy.total();
+                    balance.unreported += energy.total();
+                    balance.ambiguous += if series.ambiguous { energy.total() } else { 0 };
+                }
+            })
+        })
+    })
+}
+
+/// The share of each cluster's node time that a meter measured. It reads no series, so it is quick.
+pub fn measured_shares(db: &Connection, period: Window) -> Result<Vec<(String, f64)>> {
+    let share = |row: Balance| {
+        let all = row.measured + row.modelled + row.unmeasured;
+        (all > 0).then(|| (row.cluster_id, row.measured as f64 / all as f64))
+    };
+    Ok(balances(db, period, GroupBy::Cluster, |_, _, _| Ok(()))?
+        .into_iter()
+        .filter_map(share)
+        .collect())
+}
+
+/// `amend` gets the nodes, with all their series under `jobs`, and the period in whole slots.
+fn balances(
+    db: &Connection,
+    period: Window,
+    group_by: GroupBy,
+    amend: impl FnOnce(&mut [Node], &HashMap<i64, usize>, Window) -> Result<()>,
+) -> Result<Vec<Balance>> {
     let _snapshot = db.unchecked_transaction()?;
     let readings_until = cursors::readings_until(db)?;
     let sql = "SELECT coalesce(max(slot), 0) FROM node_slots";
@@ -130,17 +159,7 @@ pub fn reconcile(db: &Connection, period: Window, group_by: GroupBy) -> Result<V
             Ok(())
         },
     )?;
-    series::without_run(db, period, |series| {
-        let Some(&node) = node_of_ledger.get(&series.ledger) else { return Ok(()) };
-        let balance = &mut nodes[node].balance;
-        series::slots(db, series.id, |slot, energy| {
-            if slots.contains(&slot) {
-                balance.jobs -= energy.total();
-                balance.unreported += energy.total();
-                balance.ambiguous += if series.ambiguous { energy.total() } else { 0 };
-            }
-        })
-    })?;
+    amend(&mut nodes, &node_of_ledger, period)?;
 
     let mut groups = BTreeMap::new();
     for Node { cluster: (id, cluster), hostname, known, mut balance } in nodes {

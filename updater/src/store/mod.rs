@@ -11,6 +11,7 @@ pub mod series;
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 use rusqlite::types::{Assign, FromSql, FromSqlError, FromSqlResult, ToSql, ValueRef};
@@ -52,6 +53,15 @@ impl Store {
     fn connection(&self) -> MutexGuard<'_, Connection> {
         // A panic rolls its transaction back.
         self.connection.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl Drop for Store {
+    /// Leaves all in the main file, unless a reader is in the way. The log is as safe a place.
+    fn drop(&mut self) {
+        let connection = self.connection();
+        _ = connection.busy_timeout(Duration::from_secs(1));
+        _ = connection.pragma_update(None, "wal_checkpoint", "TRUNCATE");
     }
 }
 

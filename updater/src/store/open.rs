@@ -6,6 +6,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
+use rusqlite::config::DbConfig;
 use rusqlite::{Connection, OpenFlags};
 
 pub const FILE_NAME: &str = "joulebook.db";
@@ -116,6 +117,8 @@ fn migrate(mut connection: Connection) -> Result<Connection> {
     // A power cut can then lose the last transactions, but only with the cursors that they moved.
     connection.pragma_update(None, "synchronous", "NORMAL")?;
     connection.pragma_update(None, "journal_size_limit", 64 << 20)?;
+    // Without the side files, a user who may read but not write the folder cannot open it.
+    connection.set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, true)?;
     for (next, sql) in (1..).zip(MIGRATIONS).skip(version) {
         let transaction = connection.transaction()?;
         transaction.execute_batch(sql)?;

@@ -10,7 +10,7 @@ use joulebook_common::page::Page;
 use crate::accounting::{HOUR, Millis, Slot, Window, seconds, timestamp};
 use crate::config::{Config, Site};
 use crate::pricing::Rates;
-use crate::queries::{Balance, GroupBy, reconcile};
+use crate::queries::measured_shares;
 use crate::store::{self, cursors};
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -34,7 +34,7 @@ type Labels = Vec<(&'static str, String)>;
 pub struct Snapshot {
     /// With each source's lag.
     sources: Vec<(Labels, SourceStatus, Millis)>,
-    last_hour: Vec<Balance>,
+    last_hour: Vec<(String, f64)>,
     sites: Vec<(Arc<Site>, Rates)>,
 }
 
@@ -58,7 +58,7 @@ impl Snapshot {
         let slot = timestamp(Slot::containing(now).start());
         Ok(Self {
             sources,
-            last_hour: reconcile(&db, Window { start: now - HOUR, end: now }, GroupBy::Cluster)?,
+            last_hour: measured_shares(&db, Window { start: now - HOUR, end: now })?,
             sites: config.sites.iter().map(|site| (site.clone(), site.rates(slot))).collect(),
         })
     }
@@ -93,9 +93,7 @@ impl Snapshot {
         page.gauges(
             "joulebook_coverage_ratio",
             "The share of the last hour's node time that a meter measured",
-            self.last_hour.iter().filter_map(|balance| {
-                Some(([("cluster_id", balance.cluster_id.as_str())], balance.measured_share()?))
-            }),
+            self.last_hour.iter().map(|(id, share)| ([("cluster_id", id.as_str())], *share)),
         )
     }
 

@@ -56,6 +56,9 @@ impl Readings {
     ) -> Result<()> {
         let id = &self.updater.id;
         let stored = books.store.read(|db| cursors::updater(db, id))?;
+        if stored.since > now {
+            return Ok(());
+        }
         for cluster in &self.clusters {
             books.price(cluster, stored.since, now)?;
         }

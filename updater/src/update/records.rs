@@ -47,10 +47,10 @@ impl Records {
     fn read_slices(&mut self, books: &Books, now: Millis, watcher: Watcher) -> Result<()> {
         let name = self.name();
         let stored = books.store.read(|db| cursors::cluster(db, &self.cluster.id))?;
-        books.price(&self.cluster, stored.since, now)?;
         if stored.since > now {
             return Ok(());
         }
+        books.price(&self.cluster, stored.since, now)?;
         let backlog = Window { start: stored.read_until.unwrap_or(stored.since), end: now };
         let (source, mut batch) = self.start(books, now)?;
         let mut cursor = stored.cursor;
