@@ -52,6 +52,7 @@ missing=()
 for program in "${!PACKAGES[@]}"; do
   have "$program" || missing+=("${PACKAGES[$program]}")
 done
+compgen -G '/usr/lib/*/faketime/libfaketimeMT.so.1' >/dev/null || missing+=(libfaketime)
 if have python3 && ! python3 -c 'import ensurepip' 2>/dev/null; then missing+=(python3-venv); fi
 ((${#missing[@]} == 0)) || apt_install "${missing[@]}"
 

@@ -109,7 +109,7 @@ fn slurm(cgroups: &CgroupJobs, cgroupfs: &Path, cluster: Option<&str>) -> Vec<Fi
     } else {
         Finding::found(
             "Slurm",
-            format!("{} running jobs under {}", cgroups.places().count(), parents.join(", ")),
+            format!("{} running job(s) under {}", cgroups.places().count(), parents.join(", ")),
         )
     }];
     findings.push(match cluster {

@@ -9,6 +9,7 @@ pub mod net;
 pub mod node;
 pub mod process;
 pub mod prometheus;
+pub mod real_cgroups;
 pub mod remote_write;
 pub mod scrape;
 pub mod updater;

@@ -18,10 +18,10 @@ use crate::slurm_controller::Answer;
 use crate::system::unix_millis;
 use crate::units::{Continuity, Extras, Moment, Report, Stats, processes, slurm};
 
-/// A scheduler makes a job's folders, sets its limits and moves its processes in one by one. For
-/// this long, whatever is missing is looked for at every tick.
+/// A scheduler makes a job's folders, sets its limits and moves its processes in one by one.
 const SETTLING: Duration = Duration::from_secs(10);
-/// After that, limits and missing files are looked at this often, and when a step comes or goes.
+/// So limits and missing files are looked at often at first, then ever less, down to this, and
+/// whenever a step comes or goes.
 const REVIEW_INTERVAL: Duration = Duration::from_secs(60);
 /// By now the limits are set, if any will be.
 const LIMITS_SET: Duration = Duration::from_secs(1);
@@ -126,8 +126,9 @@ impl Job {
         self.cgroup.cpu(&mut self.stats).is_ok_and(|cpu| cpu < self.followed.cpu)
     }
 
-    /// Opens a run that has been there for `present`.
-    pub fn begin(&mut self, present: Duration, moment: &Moment, report: &mut Report) {
+    /// Opens a run, from when the cgroup appeared or else from the tick before.
+    pub fn begin(&mut self, moment: &Moment, report: &mut Report) {
+        let present = self.present(moment);
         self.followed.key =
             Some(report.begin(&self.followed.name, moment.ago(present), self.cgroup.v2_folder()));
     }
@@ -170,9 +171,8 @@ impl Job {
         report: &mut Report,
     ) -> CpuReading {
         let settling = self.age(moment) < SETTLING;
-        let review = stirred
-            || settling
-            || self.reviewed.is_none_or(|at| moment.since_boot >= at + REVIEW_INTERVAL);
+        let interval = (self.age(moment) / 2).min(REVIEW_INTERVAL);
+        let review = stirred || self.reviewed.is_none_or(|at| moment.since_boot >= at + interval);
         if review {
             self.reviewed = Some(moment.since_boot);
             self.cgroup.forget_absent_files();
@@ -198,7 +198,7 @@ impl Job {
                 self.followed.appeared =
                     moment.since_boot.saturating_sub((cpu / moment.node.cpus).min(moment.elapsed));
             }
-            self.begin(self.present(moment), moment, report);
+            self.begin(moment, report);
         }
         if self.followed.name.uuid.is_none() {
             self.look_for_name(settling, &paths.procfs, report);

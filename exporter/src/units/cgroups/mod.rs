@@ -239,8 +239,7 @@ impl CgroupJobs {
         report: &mut Report,
     ) -> Job {
         let cgroup = Cgroup::new(self.cgroupfs.clone(), place);
-        let age =
-            Job::age_of(&cgroup, announced, moment).unwrap_or(UNSEEN_LIFE).min(moment.elapsed);
+        let age = Job::age_of(&cgroup, announced, moment).unwrap_or(UNSEEN_LIFE);
         let followed = Followed::new(
             found.name,
             found.inodes,
@@ -250,7 +249,7 @@ impl CgroupJobs {
         let mut job = Job::new(cgroup, followed);
         // A folder that was there before we were may be a leftover; it gets a run if it has processes.
         if moment.continuity == Continuity::Watched {
-            job.begin(age, moment, report);
+            job.begin(moment, report);
         }
         job
     }
