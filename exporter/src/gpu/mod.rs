@@ -13,7 +13,6 @@ mod readers;
 mod sampler;
 mod shares;
 
-use std::cell::RefCell;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
@@ -37,7 +36,7 @@ use self::readers::{Readers, Search, Slot, State};
 use crate::finding::Finding;
 use crate::paths::Paths;
 use crate::slurm_controller::Controller;
-use crate::system::since_boot;
+use crate::system::{hostname, since_boot};
 
 /// A search that takes longer counts as hung.
 const SEARCH_TIME: Duration = Duration::from_secs(30);
@@ -87,7 +86,7 @@ pub struct Gpus {
 struct Hardware {
     readers: Arc<Readers>,
     holders: Holders,
-    unstarted: RefCell<Option<Plan>>,
+    unstarted: Option<Plan>,
     opened: Duration,
 }
 
@@ -118,12 +117,7 @@ impl Gpus {
         let hardware = expected.then(|| Hardware {
             readers: Readers::new(LocalJobs::new(paths.procfs.clone())),
             holders: Holders::open(paths, flags, slurm),
-            unstarted: RefCell::new(Some(Plan {
-                amd,
-                nvml_library,
-                required,
-                paths: paths.clone(),
-            })),
+            unstarted: Some(Plan { amd, nvml_library, required, paths: paths.clone() }),
             opened: since_boot(),
         });
         Ok(Self {
@@ -137,7 +131,7 @@ impl Gpus {
 
     /// Call it after root is dropped.
     pub fn start(&mut self) {
-        self.hardware.iter().for_each(Hardware::start);
+        self.hardware.iter_mut().for_each(Hardware::start);
     }
 
     /// After a restore, call it again for each job that still runs.
@@ -240,9 +234,13 @@ impl Gpus {
         (hardware.is_listed(&state) && !empty).then_some(state.search == Search::Done && answer)
     }
 
-    /// Waits for the GPUs' first answers.
+    /// Waits for the GPUs' first answers, so call it after [`Gpus::start`].
     pub fn findings(&self) -> Vec<Finding> {
-        let mut findings = self.hardware.as_ref().map(Hardware::findings).unwrap_or_default();
+        let mut findings = self
+            .hardware
+            .as_ref()
+            .map(|hardware| hardware.findings(&hostname(&self.paths)))
+            .unwrap_or_default();
         if findings.is_empty() {
             let cure = "for NVIDIA, install the driver with libnvidia-ml.so.1 or set \
                         --collector.gpu.nvml-library; for AMD, load amdgpu";
@@ -255,7 +253,7 @@ impl Gpus {
 }
 
 impl Hardware {
-    fn start(&self) {
+    fn start(&mut self) {
         let Some(Plan { amd, nvml_library, required, paths }) = self.unstarted.take() else {
             return;
         };
@@ -293,7 +291,7 @@ impl Hardware {
         let mut state = self.readers.state();
         let listed = self.is_listed(&state);
         let empty = state.search == Search::Done && state.slots.is_empty();
-        let boards: Vec<_> = state.slots.iter().map(|slot| slot.board.clone()).collect();
+        let boards = state.boards();
         for slot in &mut state.slots {
             let Some(board) = &slot.board else { continue };
             for (sample, users) in slot.uncollected.drain(..) {
@@ -310,8 +308,7 @@ impl Hardware {
         !empty
     }
 
-    fn findings(&self) -> Vec<Finding> {
-        self.start();
+    fn findings(&self, node: &str) -> Vec<Finding> {
         while !self.is_listed(&self.readers.state()) {
             thread::sleep(Duration::from_millis(10));
         }
@@ -338,7 +335,9 @@ impl Hardware {
                 (reading, _) => Finding::broken(subject, reading.err().unwrap_or_default(), cure),
             });
         }
-        findings.extend((!state.slots.is_empty()).then(|| self.holders.finding()));
+        if !state.slots.is_empty() {
+            findings.extend(self.holders.findings(&state.boards(), node));
+        }
         findings
     }
 }

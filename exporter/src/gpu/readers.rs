@@ -53,6 +53,12 @@ pub struct Slot {
     latest: Option<Result<Reading, String>>,
 }
 
+impl State {
+    pub fn boards(&self) -> Vec<Option<Arc<Board>>> {
+        self.slots.iter().map(|slot| slot.board.clone()).collect()
+    }
+}
+
 impl Slot {
     /// The last reading while it is fresh, or why there is none.
     pub fn reading(&self) -> Result<Reading, &str> {

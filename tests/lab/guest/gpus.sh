@@ -61,7 +61,7 @@ host_energy() { series joulebook_unit_energy_joules_total "$1" 'component="host"
 
 start_slurm
 fit_gpus
-start_exporter --energy.idle-watts 100 --energy.meter-interval 1s
+start_exporter --energy.idle-watts 100 --energy.meter-interval 1s --energy.meter-includes-gpus no
 wait_for reads '^joulebook_gpu_up' 2
 helper=$(pgrep -P "$exporter" -x joulebook-bpf) || fail "there is no helper"
 grep -qE '^CapEff:.0*201000$' "/proc/$helper/status" || fail "the helper has other capabilities"

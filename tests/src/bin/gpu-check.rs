@@ -19,7 +19,7 @@ use libloading::Library;
 use nvml_wrapper::Nvml;
 
 /// Each job's id and seconds. Each starts as the one before ends.
-const JOBS: [(u32, u64); 3] = [(1, 60), (2, 5), (3, 12)];
+const JOBS: [(u32, u64); 3] = [(1, 60), (2, 5), (3, 20)];
 /// Milliseconds of work, then of rest.
 const BURSTS: [(u64, u64); 5] = [(2300, 1100), (700, 2900), (4100, 600), (300, 1700), (1500, 4200)];
 
@@ -97,10 +97,12 @@ fn check() {
             busy.trim(),
             cpu.as_secs_f64() * 1e3 / minutes,
         );
-        results.push((id, charged, truth));
+        // The counter moves every 100 ms, so two readers can be a step apart at either end of a job.
+        // That is below 1% from 20 s on.
+        results.push((id, charged, truth, (0.2 / (minutes * 60.0)).max(0.01)));
     }
-    for (id, charged, truth) in results {
-        assert_near(&format!("job {id}'s GPU energy"), charged, truth, 0.01);
+    for (id, charged, truth, tolerance) in results {
+        assert_near(&format!("job {id}'s GPU energy"), charged, truth, tolerance);
     }
 }
 

@@ -118,7 +118,11 @@ impl Gatherer {
         self.conf.take_if(|(known, read, _)| known != node || read.elapsed() > CONF_LIFE);
         let (_, _, conf) = self.conf.get_or_insert_with(|| {
             let path = self.gres_conf.clone().unwrap_or_else(gres_conf::default_path);
-            (node.to_owned(), Instant::now(), Arc::new(GresConf::read(&path, node)))
+            let conf = GresConf::read(&path, node);
+            if let Some(error) = &conf.unreadable {
+                warn!(error, "Slurm's numbers for the GPUs are unknown");
+            }
+            (node.to_owned(), Instant::now(), Arc::new(conf))
         });
         Arc::clone(conf)
     }

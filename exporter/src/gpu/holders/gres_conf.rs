@@ -1,7 +1,7 @@
 //! What Slurm's configuration says of one node's GPUs: their order, and how they are shared.
 
 use std::fs::{self, File};
-use std::io::Read;
+use std::io::{self, Read};
 use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
@@ -22,6 +22,8 @@ pub struct GresConf {
     /// The device files of each GPU that is listed, in Slurm's order.
     pub gpus: Vec<Vec<DeviceFile>>,
     shared: Vec<Shared>,
+    /// Why a file that exists cannot be read. The order is then unknown.
+    pub unreadable: Option<String>,
 }
 
 #[derive(Debug, PartialEq)]
@@ -47,7 +49,7 @@ impl GresConf {
         let mut conf = Self::default();
         let (mut everywhere, mut here) = (None, None);
         let mut listed = Vec::new();
-        for_each_line(path, MAX_INCLUDE_DEPTH, &mut |line| {
+        let read = for_each_line(path, MAX_INCLUDE_DEPTH, &mut |line| {
             let nodes = value(line, "NodeName");
             if nodes.is_some_and(|nodes| !Hostlist::new(nodes).contains(node)) {
                 return;
@@ -73,7 +75,9 @@ impl GresConf {
             }
         });
         conf.vendor_order = here.or(everywhere).unwrap_or(false);
-        let declared = declared(&path.with_file_name("slurm.conf"), node);
+        let declared = read.and_then(|()| declared(&path.with_file_name("slurm.conf"), node));
+        let declared =
+            declared.inspect_err(|error| conf.unreadable = Some(error.clone())).unwrap_or_default();
         // Slurm numbers the GPUs model by model, in the order that slurm.conf names the models.
         for gpus in declared.iter().filter(|gres| gres.name == "gpu" && !gres.model.is_empty()) {
             let of_model =
@@ -121,7 +125,7 @@ struct Declared {
 }
 
 /// From slurm.conf's `NodeName=n[1-4] Gres=gpu:a100:2,shard:8`.
-fn declared(path: &Path, node: &str) -> Vec<Declared> {
+fn declared(path: &Path, node: &str) -> Result<Vec<Declared>, String> {
     let (mut default, mut own) = (String::new(), None);
     for_each_line(path, MAX_INCLUDE_DEPTH, &mut |line| match value(line, "NodeName") {
         Some(nodes) if nodes.eq_ignore_ascii_case("DEFAULT") => {
@@ -131,7 +135,7 @@ fn declared(path: &Path, node: &str) -> Vec<Declared> {
             own = Some(value(line, "Gres").unwrap_or(&default).to_owned());
         }
         _ => {}
-    });
+    })?;
     let parse = |gres: &str| {
         let (kind, number) = gres.rsplit_once(':')?;
         let (name, model) = kind.split_once(':').unwrap_or((kind, ""));
@@ -141,13 +145,16 @@ fn declared(path: &Path, node: &str) -> Vec<Declared> {
             count: count(number)?,
         })
     };
-    own.unwrap_or_default().split(',').filter_map(parse).collect()
+    Ok(own.unwrap_or_default().split(',').filter_map(parse).collect())
 }
 
-fn for_each_line(path: &Path, depth: u8, visit: &mut dyn FnMut(&str)) {
+fn for_each_line(path: &Path, depth: u8, visit: &mut dyn FnMut(&str)) -> Result<(), String> {
     let mut bytes = Vec::new();
-    if File::open(path).and_then(|file| file.take(MAX_BYTES).read_to_end(&mut bytes)).is_err() {
-        return;
+    match File::open(path).and_then(|file| file.take(MAX_BYTES).read_to_end(&mut bytes)) {
+        Err(error) if error.kind() != io::ErrorKind::NotFound => {
+            return Err(format!("cannot read {}: {error}", path.display()));
+        }
+        _ => {}
     }
     let mut line = String::new();
     for part in String::from_utf8_lossy(&bytes).trim_start_matches('\u{feff}').lines() {
@@ -159,12 +166,13 @@ fn for_each_line(path: &Path, depth: u8, visit: &mut dyn FnMut(&str)) {
         match line.trim().split_once(char::is_whitespace) {
             Some((word, other)) if word.eq_ignore_ascii_case("include") && depth > 0 => {
                 let folder = path.parent().unwrap_or(path);
-                for_each_line(&folder.join(other.trim()), depth - 1, visit);
+                for_each_line(&folder.join(other.trim()), depth - 1, visit)?;
             }
             _ => visit(&line),
         }
         line.clear();
     }
+    Ok(())
 }
 
 /// Slurm allows spaces around the `=`.
@@ -261,6 +269,13 @@ mod tests {
         );
         let conf = read(&[("slurm.conf", "NodeName=DEFAULT Gres=gpu:2,shard:a100:8\nNodeName=n2")]);
         assert_eq!(conf.capacity("shard", None, 2), Some(4.0));
+    }
+
+    #[test]
+    fn a_file_that_cannot_be_read_is_named() {
+        assert!(
+            read(&[("gres.conf", "Include .")]).unreadable.unwrap().starts_with("cannot read /")
+        );
     }
 
     #[test]

@@ -9,12 +9,14 @@ mod numbering;
 mod prolog;
 
 use std::collections::BTreeMap;
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::mpsc::{self, Receiver, Sender};
 
 use tracing::warn;
 
 use self::evidence::{Evidence, FILTER_WAIT, Gatherer, Request};
+use self::gres_conf::GresConf;
 use self::helper::Helper;
 use self::numbering::Numbering;
 use self::prolog::PrologDir;
@@ -56,6 +58,7 @@ pub struct Holders {
     channels: Option<Channels>,
     lookups: BTreeMap<u64, Lookup>,
     order_map: OrderMap,
+    gres_conf: Option<PathBuf>,
     prolog: PrologDir,
     /// Why device filters cannot be read.
     no_filters: Option<String>,
@@ -82,10 +85,12 @@ impl Holders {
     pub fn open(paths: &Paths, flags: &GpuFlags, slurm: bool) -> Self {
         let helper = if !slurm {
             Err("Slurm's jobs are not followed".to_owned())
-        } else if paths.cgroupfs.join("cgroup.controllers").exists() {
+        } else if rustix::fs::statfs(&paths.cgroupfs)
+            .is_ok_and(|mount| mount.f_type == libc::CGROUP2_SUPER_MAGIC)
+        {
             Helper::start().map_err(|error| error.to_string())
         } else {
-            Err("the node has cgroup v1".to_owned())
+            Err("the node does not have cgroup v2".to_owned())
         };
         let prolog = PrologDir::new(flags.prolog_dir());
         Self {
@@ -97,6 +102,7 @@ impl Holders {
             )),
             channels: None,
             lookups: BTreeMap::new(),
+            gres_conf: flags.gres_config_file.clone(),
             order_map: flags.gpu_order_map.clone().unwrap_or_default(),
             prolog,
             controller_needed: false,
@@ -173,7 +179,26 @@ impl Holders {
         });
     }
 
-    pub fn finding(&self) -> Finding {
+    pub fn findings(&self, boards: &[Option<Arc<Board>>], node: &str) -> [Finding; 2] {
+        let path = self.gres_conf.clone().unwrap_or_else(gres_conf::default_path);
+        let conf = &GresConf::read(&path, node);
+        let numbering = Numbering { boards, conf, order_map: &self.order_map };
+        let devices = boards.iter().flatten().map(|board| board.devices().len() as u32).sum();
+        let name = |index| Some(format!("{index} is {}", numbering.by_index(index)?.1.uuid));
+        let order = (0..devices).filter_map(name).collect::<Vec<_>>().join(", ");
+        let subject = "Slurm's GPUs";
+        let cure = "let the exporter's user read the node's gres.conf, or set --collector.slurm.gpu-order-map";
+        let order = match &conf.unreadable {
+            _ if !order.is_empty() => Finding::found(subject, order),
+            Some(error) => Finding::broken(subject, error, cure),
+            None => {
+                Finding::absent(subject, format!("none of {} is a known GPU", path.display()), cure)
+            }
+        };
+        [self.ways(), order]
+    }
+
+    fn ways(&self) -> Finding {
         let prolog = self.prolog.path.display();
         match &self.no_filters {
             None => Finding::found(

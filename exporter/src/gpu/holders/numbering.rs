@@ -75,13 +75,16 @@ impl<'a> Numbering<'a> {
         }
     }
 
-    fn by_index(&self, index: u32) -> Option<Found<'a>> {
+    pub fn by_index(&self, index: u32) -> Option<Found<'a>> {
         if let Some(&(board, instance)) = self.order_map.0.get(&index) {
             let board = self.boards.get(board)?.as_deref()?;
             return match instance {
                 None => Some((board, &board.whole)),
                 _ => Some((board, board.parts.iter().find(|part| part.mig_instance == instance)?)),
             };
+        }
+        if self.conf.unreadable.is_some() {
+            return None;
         }
         let listed = &self.conf.gpus;
         if !self.conf.vendor_order && !listed.is_empty() {

@@ -33,6 +33,8 @@ fn slurms_index_0_is_nvidia0_which_nvml_lists_seventh() {
     let rig = Rig::prepared(&[2, 3, 6, 7, 4, 5, 0, 1], |node, _| {
         files::write(node.root().join("gres.conf"), "Name=gpu File=/nowhere/nvidia[0-7]");
     });
+    let doctor = rig.gpus.attach(&mut rig.node.command()).arg("doctor").output().unwrap().stdout;
+    assert!(String::from_utf8_lossy(&doctor).contains("0 is GPU-0, 1 is GPU-1, 2 is GPU-2"));
     rig.start(1, "0");
     // A GPU that is listed twice, by any name, is held once.
     rig.start(2, "GPU-5,5,3,3");

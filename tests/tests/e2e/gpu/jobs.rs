@@ -1,14 +1,16 @@
 //! What jobs pay for their GPUs.
 
+use std::fs::{self, Permissions};
+use std::os::unix::fs::PermissionsExt;
 use std::time::Instant;
 
-use joulebook_common::series::{UNIT_ENERGY, UNIT_GPU_BUSY};
+use joulebook_common::series::{NODE_ENERGY, UNIT_ENERGY, UNIT_GPU_BUSY};
 use joulebook_tests::exporter::Exporter;
 use joulebook_tests::node::{Cgroups, Job, Node};
-use joulebook_tests::process::Signal;
-use joulebook_tests::{assert_near, gpus};
+use joulebook_tests::process::{Daemon, Signal};
+use joulebook_tests::{assert_near, binaries, gpus};
 
-use super::{FLAG, Rig, expect, final_gpu_energy, seen};
+use super::{FLAG, Rig, UP, expect, final_gpu_energy, seen};
 
 #[test]
 fn back_to_back_jobs_pay_their_own_parts_of_a_real_h100s_recording() {
@@ -119,6 +121,30 @@ fn a_killed_exporter_loses_nothing_that_the_counter_counted() {
     assert_eq!(final_gpu_energy(&rig.exporter, 2), Some(400.0));
     assert_eq!(rig.end(1), Some(900.0));
     rig.expect_account("jobs", 1300.0);
+}
+
+#[test]
+fn a_local_job_pays_for_the_gpu_that_it_computes_on() {
+    let folder = tempfile::tempdir().unwrap();
+    fs::set_permissions(&folder, Permissions::from_mode(0o755)).unwrap();
+    let gpus = gpus::Gpus::new(folder.path(), &[0, 1]);
+    let mut command = Exporter::command(folder.path());
+    command.arg("--path.sysfs").arg(folder.path()).arg("--path.cgroupfs").arg(folder.path());
+    let exporter = Exporter::start(gpus.attach(&mut command));
+    expect(&exporter, UP, &[], 2.0);
+
+    let script = "echo $$ >nvml/1/processes; until [ -e done ]; do sleep 0.1; done";
+    let mut run = binaries::joulebook();
+    run.env("JOULEBOOK_LOCAL_SOCKET", folder.path().join("local.sock")).current_dir(&folder);
+    let mut run = Daemon::start(run.args(["run", "--", "sh", "-c", script]));
+    let local = [("manager", "local"), ("component", "gpu")];
+    expect(&exporter, UNIT_ENERGY, &local, 0.0);
+    gpus.set_joules(0, 30.0);
+    gpus.set_joules(1, 400.0);
+    fs::write(folder.path().join("done"), "").unwrap();
+    assert!(run.wait().success());
+    expect(&exporter, UNIT_ENERGY, &local, 400.0);
+    expect(&exporter, NODE_ENERGY, &[("account", "idle"), ("component", "gpu")], 30.0);
 }
 
 #[test]
