@@ -3,12 +3,17 @@
 PYTHON_SOURCES := $(wildcard scripts/*.py tests/lab/*.py)
 RULE_TESTS := $(wildcard rules/*_test.yml rules/tests/*.yml)
 SHELL_SOURCES := .ci/run slurm/joulebook-prolog $(wildcard scripts/*.sh tests/lab/*.sh tests/lab/guest/*.sh)
+TARGET_DIR = "$$(cargo metadata --no-deps --format-version 1 | sed 's/.*"target_directory":"\([^"]*\)".*/\1/')"
 export PATH := $(PATH):/usr/sbin:/sbin:$(CURDIR)/target/python/bin
 
-.PHONY: build test install-test-tools lint test-rules
+.PHONY: build run test install-test-tools lint test-rules
 
 build:
 	cargo build --release --locked -p joulebook -p joulebook-exporter
+
+run:
+	cargo build --locked -p joulebook -p joulebook-exporter
+	@scripts/demo.sh $(TARGET_DIR)/debug
 
 test: install-test-tools lint test-rules
 	cargo test --workspace --locked --no-fail-fast
@@ -30,6 +35,12 @@ test-rules: install-test-tools
 ifneq ($(RULE_TESTS),)
 	promtool test rules $(RULE_TESTS)
 endif
+
+# docs/performance.md has the results.
+.PHONY: bench bench-accuracy
+bench: bench-accuracy
+bench-accuracy: install-test-tools
+	cargo run --release --locked -p joulebook-tests --bin accuracy-bench
 
 # Each scenario boots a QEMU guest, which takes minutes and needs root.
 SCENARIOS ?= $(wildcard tests/lab/guest/*.sh)

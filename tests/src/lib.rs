@@ -12,6 +12,7 @@ pub mod prometheus;
 pub mod real_cgroups;
 pub mod remote_write;
 pub mod scrape;
+pub mod slurm_lab;
 pub mod updater;
 
 pub use joulebook_common::testing::{cannot_run, wait_for, wait_until};

@@ -1,11 +1,14 @@
 //! Tests through the real programs. They share one binary, since each takes seconds to link.
 
 mod exporter;
+mod demo;
 mod gpu;
 mod harness;
 mod meters;
 mod run;
 mod sacct;
+mod simulated_node;
+mod slurm;
 mod updater_books;
 mod updater_cli;
 mod updater_engines;

@@ -1,0 +1,100 @@
+//! A real Slurm cluster: see `tests/lab/slurm.sh`.
+
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use crate::process::{Signal, signal_when_orphaned, stdout_of};
+use crate::{binaries, cannot_run, wait_until};
+
+/// What the lab's script exits with where it cannot run.
+const CANNOT_RUN: i32 = 77;
+const PID_FILE: &str = "/run/slurmdbd.pid";
+
+#[derive(Clone, Copy)]
+pub enum User {
+    Alice = 2001,
+    Bob = 2002,
+}
+
+impl User {
+    /// Makes `command` run as this user.
+    pub fn runs(self, command: &mut Command) -> &mut Command {
+        command.uid(self as u32).gid(self as u32)
+    }
+}
+
+pub struct SlurmLab {
+    folder: PathBuf,
+}
+
+impl SlurmLab {
+    /// Starts the calling test again inside a new lab, where it gets `Some`. The first call gets
+    /// `None`, once that has passed or where the lab cannot run.
+    pub fn enter() -> Option<Self> {
+        if let Some(folder) = std::env::var_os("SLURM_LAB") {
+            return Some(Self { folder: folder.into() });
+        }
+        // The lab has no network to fetch crates over.
+        binaries::path("joulebook");
+        let thread = std::thread::current();
+        let mut lab = Command::new(binaries::workspace().join("tests/lab/slurm.sh"));
+        lab.arg(std::env::current_exe().expect("the test knows its own program"));
+        lab.args(["--exact", thread.name().expect("a test's thread has its name"), "--nocapture"]);
+        let output = signal_when_orphaned(&mut lab, Signal::TERM).output().expect("the lab starts");
+        let [stdout, stderr] = [&output.stdout, &output.stderr].map(|b| String::from_utf8_lossy(b));
+        if output.status.code() == Some(CANNOT_RUN) {
+            cannot_run(stdout.trim());
+            return None;
+        }
+        println!("{stdout}{stderr}");
+        assert!(output.status.success() && stdout.contains("1 passed"), "it failed in the lab");
+        None
+    }
+
+    /// Every user can write here.
+    pub fn work(&self) -> PathBuf {
+        self.folder.join("work")
+    }
+
+    /// Submits a shell script, and gives the job's id.
+    pub fn sbatch(&self, user: User, name: &str, options: &[&str], script: &str) -> String {
+        let mut sbatch = Command::new("sbatch");
+        user.runs(&mut sbatch).current_dir(self.work()).args(options);
+        sbatch.args(["--parsable", "--output=/dev/null", "--job-name", name, "--wrap", script]);
+        stdout_of(&mut sbatch).trim().to_owned()
+    }
+
+    /// Runs one of Slurm's commands as root. `line` is split at spaces.
+    #[track_caller]
+    pub fn run(&self, line: &str) -> String {
+        let mut words = line.split(' ');
+        stdout_of(Command::new(words.next().unwrap_or_default()).args(words)).trim().to_owned()
+    }
+
+    pub fn await_empty_queue(&self) {
+        wait_until("the queue to empty", || self.run("squeue --noheader").is_empty());
+    }
+
+    /// Waits until the queue is empty and slurmdbd knows it.
+    pub fn drain(&self) {
+        self.await_empty_queue();
+        wait_until("slurmdbd to hear of every end", || {
+            !self.run("sacct --allusers -DX --starttime=now-1hour --format=End").contains("Unknown")
+        });
+    }
+
+    pub fn stop_slurmdbd(&self) {
+        self.run("sacctmgr --immediate shutdown");
+        wait_until("slurmdbd to end", || !self.has_slurmdbd() && !Path::new(PID_FILE).exists());
+    }
+
+    pub fn start_slurmdbd(&self) {
+        self.run("slurmdbd");
+        wait_until("slurmdbd to answer", || self.has_slurmdbd());
+    }
+
+    fn has_slurmdbd(&self) -> bool {
+        Command::new("sacct").output().is_ok_and(|output| output.status.success())
+    }
+}
