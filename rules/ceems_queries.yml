@@ -5,19 +5,25 @@ groups:
     # No longer than the exporters' scrape interval, which can be up to a minute.
     interval: 15s
     rules:
-      # The PUE of the node's cluster, else the one that all clusters have. It outlasts a stop of the updater.
+      # This outlasts a stop of the updater.
+      - record: cluster_id:joulebook_site_pue_ratio:last
+        expr: |
+          max by (cluster_id, manager_cluster, site) (last_over_time(joulebook_cluster_info[6h]))
+          * on (site) group_left () max by (site) (last_over_time(joulebook_site_pue_ratio[6h]))
+
+      # The PUE of the node's cluster, else the one that all clusters have.
       - record: instance:joulebook_pue:ratio
         expr: |
           group without (epoch) (joulebook_node_ledger_timestamp_seconds)
           * on (manager_cluster) group_left ()
           (
-            max by (manager_cluster) (last_over_time(joulebook_pue[6h]))
-            == min by (manager_cluster) (last_over_time(joulebook_pue[6h]))
+            max by (manager_cluster) (cluster_id:joulebook_site_pue_ratio:last)
+            == min by (manager_cluster) (cluster_id:joulebook_site_pue_ratio:last)
           )
           or
           group without (epoch) (joulebook_node_ledger_timestamp_seconds)
           * on () group_left ()
-          (max(last_over_time(joulebook_pue[6h])) == min(last_over_time(joulebook_pue[6h])))
+          (max(cluster_id:joulebook_site_pue_ratio:last) == min(cluster_id:joulebook_site_pue_ratio:last))
 
       # A job's host power on one node in watts, with PUE. A counter's first sample holds all that
       # the job used since the scrape before, which irate cannot see.

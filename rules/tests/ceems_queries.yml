@@ -5,7 +5,9 @@ tests:
   - name: a job's power adds up to its counter, from its first sample to its last
     interval: 15s
     input_series:
-      - series: joulebook_pue{cluster="c", manager_cluster="alpha"}
+      - series: joulebook_cluster_info{cluster_id="c", site="c", manager_cluster="alpha"}
+        values: 1 stale
+      - series: joulebook_site_pue_ratio{site="c"}
         values: 1.5 stale
       - series: joulebook_node_ledger_timestamp_seconds{instance="n1", manager_cluster="alpha", epoch="1"}
         values: 0+15x10
@@ -31,7 +33,9 @@ tests:
   - name: a node that is not scraped has no power, and does not come back with a spike
     interval: 15s
     input_series:
-      - series: joulebook_pue{cluster="c"}
+      - series: joulebook_cluster_info{cluster_id="c", site="c"}
+        values: 1x30
+      - series: joulebook_site_pue_ratio{site="c"}
         values: 1x30
       - series: joulebook_node_ledger_timestamp_seconds{instance="n1", epoch="1"}
         values: 0 15 stale _x20 345 360
@@ -46,9 +50,13 @@ tests:
   - name: each cluster has its own PUE, and a node of no known cluster has none
     interval: 15s
     input_series:
-      - series: joulebook_pue{cluster="a", manager_cluster="alpha"}
+      - series: joulebook_cluster_info{cluster_id="a", site="a", manager_cluster="alpha"}
+        values: 1x4
+      - series: joulebook_site_pue_ratio{site="a"}
         values: 1.5x4
-      - series: joulebook_pue{cluster="b", manager_cluster="beta"}
+      - series: joulebook_cluster_info{cluster_id="b", site="b", manager_cluster="beta"}
+        values: 1x4
+      - series: joulebook_site_pue_ratio{site="b"}
         values: 2x4
       - series: joulebook_node_ledger_timestamp_seconds{instance="n1", manager_cluster="alpha", epoch="1"}
         values: 0+15x4
@@ -75,7 +83,9 @@ tests:
   - name: where all clusters have one PUE, it is every node's
     interval: 15s
     input_series:
-      - series: joulebook_pue{cluster="a", manager_cluster="alpha"}
+      - series: joulebook_cluster_info{cluster_id="a", site="a", manager_cluster="alpha"}
+        values: 1x4
+      - series: joulebook_site_pue_ratio{site="a"}
         values: 1.5x4
       - series: joulebook_node_ledger_timestamp_seconds{instance="n3", epoch="1"}
         values: 0+15x4

@@ -11,6 +11,7 @@ pub mod process;
 pub mod prometheus;
 pub mod real_cgroups;
 pub mod remote_write;
+pub mod rules;
 pub mod scrape;
 pub mod slurm_lab;
 pub mod updater;

@@ -10,6 +10,8 @@ mod sacct;
 mod simulated_node;
 mod slurm;
 mod updater_books;
+mod updater_chores;
 mod updater_cli;
 mod updater_engines;
 mod updater_faults;
+mod updater_queries;

@@ -34,6 +34,10 @@ pub fn kilowatt_hours(energy: Millijoules) -> f64 {
     energy as f64 / 3.6e9
 }
 
+pub fn millijoules(kilowatt_hours: f64) -> Millijoules {
+    (kilowatt_hours * 3.6e9).round() as Millijoules
+}
+
 pub fn seconds(time: Millis) -> f64 {
     time as f64 / SECOND as f64
 }

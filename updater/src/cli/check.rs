@@ -41,6 +41,9 @@ pub fn run(flags: &Flags) -> Result<()> {
         }
         for updater in &config.updaters {
             report(&format!("updater {}", updater.id), engine(updater));
+            if updater.purge.is_some() {
+                report(&format!("purge of {}", updater.id), purge(updater));
+            }
         }
     }
     ensure!(failures == 0, "{failures} of the checks failed");
@@ -50,6 +53,13 @@ pub fn run(flags: &Flags) -> Result<()> {
 fn database(config: &Config) -> Result<String> {
     let state = if store::exists(&config.data.path)? { "can be opened" } else { "will be created" };
     Ok(format!("{} {state}", config.data.database().display()))
+}
+
+fn purge(updater: &Updater) -> Result<String> {
+    Ok(match Client::new(updater.client()?).obstacle_to_deleting()? {
+        None => "short runs' ceems_* series will be deleted".to_owned(),
+        Some(obstacle) => format!("skipped, so cutoff_duration has no effect: {obstacle}"),
+    })
 }
 
 fn engine(updater: &Updater) -> Result<String> {

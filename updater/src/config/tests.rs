@@ -127,7 +127,7 @@ fn each_fault_is_placed_and_explained() {
             "max_custom_stats.memory",
             "PromQL",
         ),
-        ("go_goroutines", "joulebook_pue", "labels_to_drop[1]", "never deleted"),
+        ("go_goroutines", "joulebook_source_up", "labels_to_drop[1]", "never deleted"),
         ("go_goroutines", "sum(up)", "labels_to_drop[1]", "a series selector"),
     ] {
         let line = EVERY_KEY[..EVERY_KEY.find(right).unwrap()].split('\n').count();

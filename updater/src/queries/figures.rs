@@ -28,6 +28,8 @@ pub enum Basis {
     #[serde(rename = "partly reported")]
     #[strum(serialize = "partly reported")]
     PartlyReported,
+    /// From an operator's query, in place of readings.
+    Sampled,
 }
 
 impl Basis {

@@ -1,11 +1,14 @@
 //! Every question that is asked of the job database.
 
+mod expiring;
 mod figures;
 mod reconcile;
 mod records;
+mod sampled;
 mod unit;
 mod units;
 
+pub use expiring::oldest_runs;
 pub use figures::Basis;
 pub use reconcile::{Balance, GroupBy, measured_shares, reconcile};
 pub use unit::{MetricMap, Unit};

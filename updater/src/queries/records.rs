@@ -23,11 +23,17 @@ const RUNS: &str = "
         (SELECT text FROM names WHERE id = exit_code),
         (SELECT text FROM names WHERE id = scheduler_source),
         clusters.since
-    FROM runs CROSS JOIN clusters ON clusters.id = cluster
+    FROM runs CROSS JOIN clusters ON clusters.id = cluster";
+
+const ALIVE: &str = "
     WHERE runs.id IN (
         SELECT id FROM runs WHERE ended >= ?1 UNION ALL SELECT id FROM runs WHERE ended IS NULL
     ) AND started <= ?2
     ORDER BY started, clusters.name, length(job_id), job_id";
+
+const OLDEST: &str = "WHERE runs.id IN (
+    SELECT id FROM runs WHERE ended < ? AND +cluster = ? ORDER BY ended LIMIT ?
+)";
 
 /// What the figures need of a run's row, beside its unit.
 pub struct Record {
@@ -48,7 +54,23 @@ pub fn each(
     zone: &TimeZone,
     mut take: impl FnMut(Record, Unit) -> Result<()>,
 ) -> Result<()> {
-    db.each(RUNS, [period.start, period.end], |row| take(record(row)?, unit(row, zone)?))
+    db.each(&format!("{RUNS} {ALIVE}"), [period.start, period.end], |row| {
+        take(record(row)?, unit(row, zone)?)
+    })
+}
+
+/// Gives up to `limit` of a cluster's runs that ended before `before`: those that ended first.
+pub fn each_oldest(
+    db: &Connection,
+    cluster: i64,
+    before: Millis,
+    limit: u32,
+    mut take: impl FnMut(Record, Unit) -> Result<()>,
+) -> Result<()> {
+    let sql = format!("{RUNS} {OLDEST}");
+    db.each(&sql, [before, cluster, limit.into()], |row| {
+        take(record(row)?, unit(row, &TimeZone::UTC)?)
+    })
 }
 
 fn record(row: &Row) -> rusqlite::Result<Record> {

@@ -11,6 +11,7 @@ use rusqlite::Connection;
 
 use super::figures::{Basis, Coverage, Totals};
 use super::records::{self, Record};
+use super::sampled;
 use super::unit::{Allocation, Unit};
 use crate::accounting::{
     Counter, Counters, DAY, HOUR, Millijoules, Millis, SCRAPE_GAP, SECOND, Slot, SlotEnergy,
@@ -34,19 +35,20 @@ pub fn units(
     mut take: impl FnMut(Unit) -> Result<()>,
 ) -> Result<()> {
     let _snapshot = db.unchecked_transaction()?;
-    let readings_until = cursors::readings_until(db)?;
-    let mut reader = Reader { db, readings_until, factors: HashMap::new(), scraped: None };
+    let mut reader = Reader::new(db)?;
     records::each(db, period, zone, |run, mut unit| {
         reader.add_figures(&run, &mut unit)?;
         take(unit)
     })
 }
 
+pub(super) type Slots = BTreeMap<Slot, SlotEnergy>;
+
 /// A run's series, summed.
 #[derive(Default)]
 struct Counted {
     counters: Counters,
-    slots: BTreeMap<Slot, SlotEnergy>,
+    slots: Slots,
     /// For how long each node counted, and whether its last series is final.
     nodes: HashMap<(i64, String), (Millis, bool)>,
     has_open_series: bool,
@@ -55,7 +57,7 @@ struct Counted {
     peak_memory_bytes: Option<i64>,
 }
 
-struct Reader<'a> {
+pub(super) struct Reader<'a> {
     db: &'a Connection,
     /// By cluster. One that is absent has no engine.
     readings_until: HashMap<i64, Millis>,
@@ -64,8 +66,14 @@ struct Reader<'a> {
     scraped: Option<HashMap<String, Millis>>,
 }
 
-impl Reader<'_> {
-    fn add_figures(&mut self, run: &Record, unit: &mut Unit) -> Result<()> {
+impl<'a> Reader<'a> {
+    pub fn new(db: &'a Connection) -> Result<Self> {
+        let readings_until = cursors::readings_until(db)?;
+        Ok(Self { db, readings_until, factors: HashMap::new(), scraped: None })
+    }
+
+    /// Returns the energy that the figures stand on.
+    pub fn add_figures(&mut self, run: &Record, unit: &mut Unit) -> Result<Slots> {
         let counted = self.count(run, &unit.uuid)?;
         let readings_until = self.readings_until.get(&run.cluster).copied();
         let start = unit.started_at_ts;
@@ -108,7 +116,7 @@ impl Reader<'_> {
         Counted { counters, mut slots, .. }: Counted,
         life: Window,
         lost_readings: bool,
-    ) -> Result<()> {
+    ) -> Result<Slots> {
         let mut components = BTreeSet::new();
         for (counter, energy) in counters.iter() {
             if let Counter::Energy(source) = counter {
@@ -116,10 +124,15 @@ impl Reader<'_> {
                 components.insert(source.component());
             }
         }
+        let (results, has_counters) =
+            (crate::store::sampled::of_run(self.db, run.id)?, !components.is_empty());
+        if !has_counters {
+            components = self.add_sampled_energy(run, unit, &results, life, &mut slots)?;
+        }
         let missing = match (components.is_empty(), lost_readings) {
             (true, _) => 1.0,
-            (false, true) => 1.0 - unit.coverage,
-            (false, false) => 0.0,
+            (false, true) if has_counters => 1.0 - unit.coverage,
+            (false, _) => 0.0,
         };
         if let Some(whole) = run.own_energy.filter(|_| missing > 0.0) {
             let energy = (whole as f64 * missing) as Millijoules;
@@ -133,15 +146,15 @@ impl Reader<'_> {
                 slots.entry(slot).or_default().host += part;
             }
         }
-        if components.is_empty() {
-            return Ok(());
+        if !components.is_empty() {
+            if slots.is_empty() {
+                // A run that used nothing still cost nothing by some slot's factors.
+                slots.insert(Slot::containing(life.end), SlotEnergy::default());
+            }
+            add_totals(unit, &self.price(run.cluster, &slots)?, components);
         }
-        if slots.is_empty() {
-            // A run that used nothing still cost nothing by some slot's factors.
-            slots.insert(Slot::containing(life.end), SlotEnergy::default());
-        }
-        add_totals(unit, &self.price(run.cluster, slots)?, components);
-        Ok(())
+        sampled::overlay(unit, &results, has_counters);
+        Ok(slots)
     }
 
     fn count(&self, run: &Record, job_id: &str) -> Result<Counted> {
@@ -166,19 +179,22 @@ impl Reader<'_> {
         Ok(counted)
     }
 
-    fn price(&mut self, cluster: i64, slots: BTreeMap<Slot, SlotEnergy>) -> Result<Totals> {
+    pub fn price(&mut self, cluster: i64, slots: &Slots) -> Result<Totals> {
         let mut totals = Totals::default();
-        for (slot, energy) in slots {
-            if self.factors.len() > CACHED_SLOTS {
-                self.factors.clear();
-            }
-            let factors = match self.factors.entry((cluster, slot)) {
-                Entry::Occupied(known) => known.into_mut(),
-                Entry::Vacant(new) => new.insert(factors::of_slot(self.db, cluster, slot)?),
-            };
-            totals.add_slot(energy, factors);
+        for (&slot, &energy) in slots {
+            totals.add_slot(energy, self.factors(cluster, slot)?);
         }
         Ok(totals)
+    }
+
+    pub fn factors(&mut self, cluster: i64, slot: Slot) -> Result<&[Factor]> {
+        if self.factors.len() > CACHED_SLOTS {
+            self.factors.clear();
+        }
+        Ok(match self.factors.entry((cluster, slot)) {
+            Entry::Occupied(known) => known.into_mut(),
+            Entry::Vacant(new) => new.insert(factors::of_slot(self.db, cluster, slot)?),
+        })
     }
 
     fn is_scraped_after(&mut self, nodes: &str, time: Millis) -> Result<bool> {
@@ -228,7 +244,7 @@ fn add_efficiency(unit: &mut Unit, counted: &Counted, suspended: Millis) {
     }
 }
 
-fn add_source(unit: &mut Unit, name: &'static str, basis: Basis, energy: Millijoules) {
+pub(super) fn add_source(unit: &mut Unit, name: &'static str, basis: Basis, energy: Millijoules) {
     *unit.it_energy_kwh.entry(name).or_default() += kilowatt_hours(energy);
     unit.basis = Some(unit.basis.map_or(basis, |so_far| so_far.with(basis)));
 }

@@ -61,6 +61,14 @@ impl Field {
         };
         Figure { value, weight_ms }
     }
+
+    /// Of several series that a query gave for one run and window, in whatever order.
+    pub fn merge_series(self, mut figures: Vec<Figure>) -> Option<Figure> {
+        figures.sort_by(|a, b| a.value.total_cmp(&b.value));
+        let weight_ms = figures.first()?.weight_ms;
+        let merged = figures.into_iter().reduce(|old, new| self.merge(old, new))?;
+        Some(Figure { weight_ms, ..merged })
+    }
 }
 
 /// What a query gave for one run, over one window or several.

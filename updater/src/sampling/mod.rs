@@ -1,7 +1,9 @@
-//! Operators' own queries, which run beside the books.
+//! Operators' own queries, which run beside the books. Nothing here does I/O.
 
 mod field;
+mod namesakes;
 pub mod template;
 
 pub use field::{Field, Figure};
+pub use namesakes::{Confinement, LAST_SAMPLE, Life, Namesake};
 pub use template::{Intervals, Template};

@@ -14,6 +14,8 @@ pub struct ClusterCursor {
     pub id: i64,
     /// When the cluster's books begin.
     pub since: Millis,
+    /// The scheduler's own name for the cluster; empty where unknown.
+    pub manager_cluster: String,
     pub cursor: Option<String>,
     pub read_until: Option<Millis>,
 }
@@ -28,10 +30,10 @@ pub struct UpdaterCursor {
 }
 
 pub fn cluster(db: &Connection, name: &str) -> Result<ClusterCursor> {
-    let sql = "SELECT id, since, cursor, read_until FROM clusters WHERE name = ?";
+    let sql = "SELECT id, since, manager_cluster, cursor, read_until FROM clusters WHERE name = ?";
     let cursor = db.first(sql, [name], |row| {
-        let (id, since, cursor, read_until) = row.try_into()?;
-        Ok(ClusterCursor { id, since, cursor, read_until })
+        let (id, since, manager_cluster, cursor, read_until) = row.try_into()?;
+        Ok(ClusterCursor { id, since, manager_cluster, cursor, read_until })
     })?;
     cursor.with_context(|| format!("it has no cluster {name}"))
 }

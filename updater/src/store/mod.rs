@@ -1,12 +1,16 @@
 //! The job database: one SQLite file, with one writer.
 
+pub mod backup;
 pub mod cursors;
+pub mod expired;
 pub mod factors;
 mod joins;
 pub mod ledgers;
 mod open;
 pub mod runs;
+pub mod sampled;
 pub mod series;
+pub mod tasks;
 
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
@@ -73,6 +77,11 @@ pub struct Writer<'a> {
 }
 
 impl Writer<'_> {
+    /// For reading what is about to be changed.
+    pub fn connection(&self) -> &Connection {
+        &self.db
+    }
+
     /// The id of `text` in the table `names`.
     fn name(&mut self, text: &str) -> Result<i64> {
         if text.is_empty() {

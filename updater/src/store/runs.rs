@@ -20,8 +20,9 @@ type Extent = (Option<Millis>, i64, String);
 impl Writer<'_> {
     /// Adds or replaces runs, and joins their jobs' series again where that can change anything.
     pub fn put_runs(&mut self, cluster: i64, runs: &[Run]) -> Result<()> {
+        let expired_until = super::expired::until(&self.db, cluster)?;
         for run in runs {
-            self.put_run(cluster, run)?;
+            self.put_run(cluster, run, expired_until)?;
         }
         if let Some(name) = runs.iter().rev().find_map(|run| run.cluster_name.as_ref()) {
             let sql = "UPDATE clusters SET manager_cluster = ? WHERE id = ?";
@@ -30,7 +31,7 @@ impl Writer<'_> {
         Ok(())
     }
 
-    fn put_run(&mut self, cluster: i64, run: &Run) -> Result<()> {
+    fn put_run(&mut self, cluster: i64, run: &Run, expired_until: Option<Millis>) -> Result<()> {
         let started = run.start.as_millisecond();
         let ended = run.end.map(|end| end.as_millisecond().max(started));
         let manager_cluster = self.name(run.cluster_name.as_deref().unwrap_or_default())?;
@@ -40,6 +41,10 @@ impl Writer<'_> {
             params![run.id, cluster, started],
             |row| Ok((row.get(0)?, (row.get(1)?, row.get(2)?, row.get(3)?))),
         )?;
+        // Retention may have deleted it, and then it is in the sums already.
+        if stored.is_none() && ended.is_some() && ended < expired_until {
+            return Ok(());
+        }
         let held = &run.allocation;
         let values = params![
             stored.as_ref().map(|(id, _)| id),

@@ -4,6 +4,7 @@ use std::io::Read;
 
 use anyhow::{Context, Result, bail};
 use joulebook_common::web_client::WebClient;
+use reqwest::blocking::Response;
 
 use super::reply::{self, Labels};
 use crate::accounting::{Millis, seconds};
@@ -12,7 +13,7 @@ use crate::accounting::{Millis, seconds};
 const QUOTED_BYTES: u64 = 400;
 
 pub struct Client {
-    web: WebClient,
+    pub(super) web: WebClient,
 }
 
 impl Client {
@@ -39,7 +40,12 @@ impl Client {
         ];
         // Compressing a reply costs the engine more than the query does.
         let request = self.web.post("api/v1/query").header("Accept-Encoding", "identity");
-        let reply = self.web.send(request.form(&form))?;
+        let reply = self.successful(self.web.send(request.form(&form))?)?;
+        let url = self.web.url();
+        reply::parse(reply, &mut each).with_context(|| format!("cannot use what {url} answers"))
+    }
+
+    pub(super) fn successful(&self, reply: Response) -> Result<Response> {
         let url = self.web.url();
         let status = reply.status();
         if !status.is_success() {
@@ -48,6 +54,6 @@ impl Client {
             _ = reply.take(QUOTED_BYTES).read_to_end(&mut body);
             bail!("{url} answers {status}: {:?}", String::from_utf8_lossy(&body).trim());
         }
-        reply::parse(reply, &mut each).with_context(|| format!("cannot use what {url} answers"))
+        Ok(reply)
     }
 }

@@ -3,6 +3,7 @@
 mod client;
 mod readings;
 mod reply;
+mod settings;
 
 pub use client::Client;
 pub use readings::LEDGERS_PER_QUERY;

@@ -34,7 +34,9 @@ pub(super) fn parse(body: impl Read, each: Each) -> Result<()> {
         Reply { each, labels: Labels::default(), word: String::new(), fields: <_>::default() };
     let mut json = serde_json::Deserializer::from_reader(BufReader::with_capacity(1 << 16, body));
     let parsed = json.deserialize_map(Object(&mut reply));
-    let fields = reply.fields;
+    let mut fields = reply.fields;
+    // These remark on an operator's query, such as a rate of what may not be a counter.
+    fields.warnings.retain(|warning| !warning.starts_with("PromQL "));
     if let Some(refusal) = fields.refusal {
         return Err(refusal);
     }

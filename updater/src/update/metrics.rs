@@ -17,6 +17,7 @@ use crate::store::{self, cursors};
 pub enum SourceId {
     Cluster(String),
     Updater(String),
+    Chore { kind: &'static str, id: String, pause: Millis },
 }
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -33,7 +34,8 @@ type Labels = Vec<(&'static str, String)>;
 
 pub struct Snapshot {
     /// With each source's lag.
-    sources: Vec<(Labels, SourceStatus, Millis)>,
+    sources: Vec<(Labels, SourceStatus, Option<Millis>)>,
+    clusters: Vec<Labels>,
     last_hour: Vec<(String, f64)>,
     sites: Vec<(Arc<Site>, Rates)>,
 }
@@ -46,18 +48,29 @@ impl Snapshot {
             let (kind, read_until, id) = match id {
                 SourceId::Cluster(id) => {
                     let cursor = cursors::cluster(&db, &id)?;
-                    ("cluster", cursor.read_until.unwrap_or(cursor.since), id)
+                    ("cluster", cursor.read_until.or(Some(cursor.since)), id)
                 }
                 SourceId::Updater(id) => {
                     let cursor = cursors::updater(&db, &id)?;
-                    ("updater", cursor.read_until.unwrap_or(cursor.since), id)
+                    ("updater", cursor.read_until.or(Some(cursor.since)), id)
                 }
+                SourceId::Chore { kind, id, .. } => (kind, None, id),
             };
-            sources.push((vec![("kind", kind.to_owned()), ("id", id)], status, now - read_until));
+            let lag = read_until.map(|time| now - time);
+            sources.push((vec![("kind", kind.to_owned()), ("id", id)], status, lag));
+        }
+        let mut clusters = Vec::new();
+        for cluster in &config.clusters {
+            clusters.push(vec![
+                ("cluster_id", cluster.id.clone()),
+                ("manager_cluster", cursors::cluster(&db, &cluster.id)?.manager_cluster),
+                ("site", cluster.site.id.clone()),
+            ]);
         }
         let slot = timestamp(Slot::containing(now).start());
         Ok(Self {
             sources,
+            clusters,
             last_hour: measured_shares(&db, Window { start: now - HOUR, end: now })?,
             sites: config.sites.iter().map(|site| (site.clone(), site.rates(slot))).collect(),
         })
@@ -72,13 +85,13 @@ impl Snapshot {
         let sources = || self.sources.iter().cloned();
         page.gauges(
             "joulebook_source_up",
-            "Whether the last update from this scheduler or engine succeeded",
+            "Whether the last update from this scheduler or engine, or the last turn of this chore, succeeded",
             sources().map(|(labels, status, _)| (labels, i64::from(status.up))),
         )?;
         page.gauges(
             "joulebook_source_lag_seconds",
             "How far the books are behind the present",
-            sources().map(|(labels, _, lag)| (labels, seconds(lag))),
+            sources().filter_map(|(labels, _, lag)| Some((labels, seconds(lag?)))),
         )?;
         page.counters(
             "joulebook_source_failures_total",
@@ -97,28 +110,42 @@ impl Snapshot {
         )
     }
 
+    /// CEEMS's queries fail on two series of one provider and country, so a site that shares the
+    /// value of an earlier one has none of its own.
+    fn intensities(&self) -> Vec<([(&str, &str); 5], f64)> {
+        let mut series: Vec<([(&str, &str); 5], f64)> = Vec::new();
+        for (site, rates) in &self.sites {
+            for factor in &rates.carbon {
+                let labels = [
+                    ("site", site.id.as_str()),
+                    ("provider", factor.provider),
+                    ("provider_name", factor.provider),
+                    ("country_code", site.country.code),
+                    ("country", site.country.name()),
+                ];
+                if !series
+                    .iter()
+                    .any(|(seen, value)| seen[1..] == labels[1..] && *value == factor.per_kwh)
+                {
+                    series.push((labels, factor.per_kwh));
+                }
+            }
+        }
+        series
+    }
+
     fn write_factors(&self, page: &mut Page) -> fmt::Result {
+        page.gauges(
+            "joulebook_cluster_info",
+            "Each cluster's site, and the scheduler's name for it that its nodes' series carry",
+            self.clusters.iter().map(|labels| (labels.as_slice(), 1)),
+        )?;
         page.gauges(
             "joulebook_site_pue_ratio",
             "The facility's energy over the IT energy",
             self.sites.iter().map(|(site, rates)| ([("site", site.id.as_str())], rates.pue)),
         )?;
-        page.gauges(
-            "ceems_emissions_gCo2_kWh",
-            "The grid's carbon intensity",
-            self.sites.iter().flat_map(|(site, rates)| {
-                rates.carbon.iter().map(|factor| {
-                    let labels = [
-                        ("site", site.id.as_str()),
-                        ("provider", factor.provider),
-                        ("provider_name", factor.provider),
-                        ("country_code", site.country.code),
-                        ("country", site.country.name()),
-                    ];
-                    (labels, factor.per_kwh)
-                })
-            }),
-        )?;
+        page.gauges("ceems_emissions_gCo2_kWh", "The grid's carbon intensity", self.intensities())?;
         page.gauges(
             "joulebook_site_price_per_kwh",
             "The price of electricity",

@@ -1,5 +1,6 @@
 //! Brings the books up to the present: each scheduler and each engine on a thread of its own.
 
+mod chores;
 mod metrics;
 mod readings;
 mod records;
@@ -31,6 +32,7 @@ pub fn update_watched(config: &Config, now: Timestamp, watcher: Watcher) -> Resu
     let now = now.as_millisecond();
     let books = Books::open(config, now)?;
     let (mut schedulers, engines) = books.sources();
+    let stages = chores::stages(&books, now)?;
     let (mut from_schedulers, from_engines) = thread::scope(|scope| {
         let books = &books;
         let schedulers: Vec<_> = (schedulers.iter_mut())
@@ -39,10 +41,6 @@ pub fn update_watched(config: &Config, now: Timestamp, watcher: Watcher) -> Resu
         let engines: Vec<_> = (engines.iter())
             .map(|engine| scope.spawn(move || engine.catch_up(books, now, Present::Read, watcher)))
             .collect();
-        let finish = |threads: Vec<thread::ScopedJoinHandle<Result<()>>>| -> Vec<_> {
-            let outcomes = threads.into_iter().map(thread::ScopedJoinHandle::join);
-            outcomes.map(|outcome| outcome.unwrap_or_else(|panic| resume_unwind(panic))).collect()
-        };
         (finish(schedulers), finish(engines))
     });
     for (records, outcome) in schedulers.iter_mut().zip(&mut from_schedulers) {
@@ -50,12 +48,25 @@ pub fn update_watched(config: &Config, now: Timestamp, watcher: Watcher) -> Resu
             *outcome = records.ask_for_unreported(&books, now);
         }
     }
-    let failures = from_schedulers.into_iter().chain(from_engines).filter_map(Result::err);
+    let from_chores = stages.into_iter().flat_map(|stage| {
+        thread::scope(|scope| {
+            let books = &books;
+            let start = |mut chore: chores::Chore| scope.spawn(move || chore.run(books, now));
+            finish(stage.into_iter().map(start).collect())
+        })
+    });
+    let failures =
+        from_schedulers.into_iter().chain(from_engines).chain(from_chores).filter_map(Result::err);
     let failures: Vec<String> = failures.map(|error| format!("{error:#}")).collect();
     if !failures.is_empty() {
         bail!("{}", failures.join("\n"));
     }
     Ok(())
+}
+
+fn finish(threads: Vec<thread::ScopedJoinHandle<Result<()>>>) -> Vec<Result<()>> {
+    let outcomes = threads.into_iter().map(thread::ScopedJoinHandle::join);
+    outcomes.map(|outcome| outcome.unwrap_or_else(|panic| resume_unwind(panic))).collect()
 }
 
 /// The open database, and the configuration that it is kept by.
@@ -69,10 +80,7 @@ struct Books {
 impl Books {
     fn open(config: &Config, now: Millis) -> Result<Self> {
         let store = Store::open(&config.data.path)?;
-        let first = config.data.first_moment(timestamp(now)).as_millisecond();
-        // A first start just after midnight should find the jobs that were run to try it out.
-        let latest = if config.data.update_from.is_none() { now - HOUR } else { Millis::MAX };
-        let since = Slot::containing(first.min(latest));
+        let since = Self::first_slot(config, now);
         let cluster_ids = store.write(|writer| {
             let mut ids = BTreeMap::new();
             for cluster in &config.clusters {
@@ -87,6 +95,14 @@ impl Books {
             Ok(ids)
         })?;
         Ok(Self { config: config.clone(), store, cluster_ids })
+    }
+
+    /// Where what has no cursor yet begins.
+    fn first_slot(config: &Config, now: Millis) -> Slot {
+        let first = config.data.first_moment(timestamp(now)).as_millisecond();
+        // A first start just after midnight should find the jobs that were run to try it out.
+        let latest = if config.data.update_from.is_none() { now - HOUR } else { Millis::MAX };
+        Slot::containing(first.min(latest))
     }
 
     /// An updater that several clusters name is read once for them all.

@@ -48,6 +48,10 @@ impl Service {
                 engine.catch_up(books, now, present, &|_, _| ())
             })?;
         }
+        for mut chore in super::chores::stages(&service.books, present())?.into_iter().flatten() {
+            let id = SourceId::Chore { kind: chore.kind, id: chore.id.clone(), pause: chore.pause };
+            service.repeat(id, move |books, now, _| chore.run(books, now))?;
+        }
         Ok(service)
     }
 
@@ -84,7 +88,11 @@ impl Service {
                 statuses.lock().unwrap_or_else(PoisonError::into_inner).insert(id.clone(), status);
                 let interval = interval(&books);
                 let retry = now + interval.min(RETRY_AFTER);
-                let next = if status.up { next_update(now, interval) } else { retry };
+                let next = match id {
+                    SourceId::Chore { pause, .. } => present() + interval.min(pause),
+                    _ if status.up => next_update(now, interval),
+                    _ => retry,
+                };
                 let wait = (next - present()).clamp(0, interval + SETTLE_AFTER);
                 thread::sleep(Duration::from_millis(wait.unsigned_abs()));
             }

@@ -1,0 +1,93 @@
+//! The oldest runs, and their figures by day.
+
+use std::collections::BTreeMap;
+
+use anyhow::Result;
+use jiff::civil::Date;
+use jiff::tz::TimeZone;
+use joulebook_common::source::Component;
+use rusqlite::Connection;
+
+use super::records::{self, Record};
+use super::unit::Unit;
+use super::units::{Reader, Slots};
+use crate::accounting::{Millis, SlotEnergy, millijoules, timestamp};
+use crate::store::expired::DayUsage;
+
+pub struct OldRun {
+    pub id: i64,
+    pub job_id: String,
+    pub end: Millis,
+    pub days: Vec<(Date, DayUsage)>,
+}
+
+/// Up to `limit` of a cluster's runs that ended before `before`.
+pub fn oldest_runs(
+    db: &Connection,
+    cluster: i64,
+    before: Millis,
+    limit: u32,
+    zone: &TimeZone,
+) -> Result<Vec<OldRun>> {
+    let (mut reader, mut runs) = (Reader::new(db)?, Vec::new());
+    records::each_oldest(db, cluster, before, limit, |run, mut unit| {
+        let slots = reader.add_figures(&run, &mut unit)?;
+        let end = unit.ended_at_ts.unwrap_or(before);
+        let days = by_day(&mut reader, (&run, &unit), slots, end, zone)?;
+        runs.push(OldRun { id: run.id, job_id: unit.uuid, end, days });
+        Ok(())
+    })?;
+    Ok(runs)
+}
+
+fn by_day(
+    reader: &mut Reader,
+    (run, unit): (&Record, &Unit),
+    slots: Slots,
+    end: Millis,
+    zone: &TimeZone,
+) -> Result<Vec<(Date, DayUsage)>> {
+    let date = |time| zone.to_datetime(timestamp(time)).date();
+    let mut days: BTreeMap<Date, Slots> = BTreeMap::from([(date(end), Slots::new())]);
+    for (&slot, &energy) in &slots {
+        days.entry(date(slot.start())).or_default().insert(slot, energy);
+    }
+    let whole = reader.price(run.cluster, &slots)?;
+    let has = |field| unit.metrics.contains_key(field);
+    let (has_host, has_gpu) =
+        (has("total_cpu_energy_usage_kwh"), has("total_gpu_energy_usage_kwh"));
+    let millionths = |amount: f64| (amount * 1e6).round() as i64;
+    let mut usage = Vec::new();
+    for (day, own) in days {
+        let totals = reader.price(run.cluster, &own)?;
+        let mut energy = SlotEnergy::default();
+        own.values().for_each(|&part| energy += part);
+        let facility = totals.energy(Component::Host) + totals.energy(Component::Gpu);
+        // A query's emissions are not by slot, so the run's are shared as its slots' are.
+        let share = match (totals.headline_emissions(), whole.headline_emissions()) {
+            (Some(part), Some(all)) if all > 0.0 => Some(part / all),
+            _ => (day == date(end) && whole.headline_emissions().is_none_or(|all| all <= 0.0))
+                .then_some(1.0),
+        };
+        let cost = totals.cost();
+        usage.push((
+            day,
+            DayUsage {
+                currency: cost
+                    .map(|(_, currency)| currency.to_owned())
+                    .or(unit.currency.clone())
+                    .unwrap_or_default(),
+                ended: day == date(end),
+                host: has_host.then_some(energy.host),
+                gpu: has_gpu.then_some(energy.gpu),
+                overhead: (has_host || has_gpu).then(|| millijoules(facility) - energy.total()),
+                emissions_micrograms: unit
+                    .emissions_gms
+                    .zip(share)
+                    .map(|(grams, share)| millionths(grams * share)),
+                cost_millionths: cost.map(|(cost, _)| millionths(cost)),
+            },
+        ));
+    }
+    Ok(usage)
+}

@@ -1,0 +1,76 @@
+//! Lays the results of operators' queries over a unit.
+
+use std::collections::BTreeSet;
+
+use anyhow::Result;
+use joulebook_common::source::Component;
+
+use super::Basis;
+use super::records::Record;
+use super::unit::Unit;
+use super::units::{Reader, Slots, add_source};
+use crate::accounting::{Millijoules, SlotEnergy, Window, millijoules};
+use crate::sampling::{Field, Figure};
+use crate::store::factors::Kind;
+use crate::store::sampled::Sampled;
+
+const ENERGY: [(Component, Field); 2] = [
+    (Component::Host, Field::TotalCpuEnergyUsageKwh),
+    (Component::Gpu, Field::TotalGpuEnergyUsageKwh),
+];
+const EMISSIONS: [Field; 2] = [Field::TotalCpuEmissionsGms, Field::TotalGpuEmissionsGms];
+
+/// No real run gets here, and sums of less cannot overflow.
+const MAX_KWH: f64 = 1e8;
+
+impl Reader<'_> {
+    /// Spreads what the queries say of a run's energy over `slots`, and returns its components.
+    pub(super) fn add_sampled_energy(
+        &mut self,
+        run: &Record,
+        unit: &mut Unit,
+        sampled: &Sampled,
+        life: Window,
+        slots: &mut Slots,
+    ) -> Result<BTreeSet<Component>> {
+        let mut components = BTreeSet::new();
+        for (component, field) in ENERGY {
+            let figures = sampled.get(&field);
+            let figure = figures.and_then(|all| all.get("total").or(all.values().next()));
+            let Some(&Figure { value, weight_ms }) = figure else { continue };
+            let spent = Window { start: life.start.max(life.end - weight_ms), ..life };
+            let mut total = 0;
+            for (slot, part) in spent.spread(millijoules(value.min(MAX_KWH)), spent.start - 1) {
+                // A query's energy includes the PUE, and a slot's does not.
+                let pue = self.factors(run.cluster, slot)?.iter().find(|of| of.kind == Kind::Pue);
+                let part = (part as f64 / pue.map_or(1.0, |pue| pue.value)).round() as Millijoules;
+                *slots.entry(slot).or_default() += SlotEnergy::of(component, part);
+                total += part;
+            }
+            add_source(unit, "sampled", Basis::Sampled, total);
+            unit.coverage = unit.coverage.max((weight_ms as f64 / life.length() as f64).min(1.0));
+            components.insert(component);
+        }
+        Ok(components)
+    }
+}
+
+/// Energy and emissions are taken only if the run has no counters.
+pub fn overlay(unit: &mut Unit, sampled: &Sampled, has_counters: bool) {
+    for (field, figures) in sampled.iter().filter(|(field, _)| !(has_counters && field.is_booked()))
+    {
+        unit.set(field.name(), figures.iter().map(|(name, figure)| (name, figure.value)));
+    }
+    let emissions = EMISSIONS.iter().find_map(|field| sampled.get(field));
+    let Some(emissions) = emissions.filter(|_| !has_counters) else { return };
+    let carbon = unit.factors.iter().filter(|factor| factor.kind == Kind::Carbon);
+    let by_rank = carbon.map(|factor| format!("{}_total", factor.provider));
+    let headline =
+        by_rank.chain(emissions.keys().cloned()).find(|name| emissions.contains_key(name));
+    unit.emissions_gms = headline.and_then(|name| {
+        EMISSIONS.iter().filter_map(|field| unit.metric(field.name(), &name)).reduce(|a, b| a + b)
+    });
+    // The query chose the factors.
+    unit.factors.retain(|factor| factor.kind != Kind::Carbon);
+    unit.basis.get_or_insert(Basis::Sampled);
+}

@@ -1,0 +1,88 @@
+//! Deletes runs that are past the retention period, and keeps their sums.
+
+use anyhow::Result;
+use jiff::civil::Date;
+use rusqlite::{Connection, params};
+
+use super::{Select, Writer};
+use crate::accounting::{Millijoules, Millis};
+
+/// One run's share in one day's sums. They are integers, so the order of runs does not matter.
+#[derive(Clone, Debug, Default)]
+pub struct DayUsage {
+    pub currency: String,
+    /// Whether the run ended on this day.
+    pub ended: bool,
+    pub host: Option<Millijoules>,
+    pub gpu: Option<Millijoules>,
+    pub overhead: Option<Millijoules>,
+    pub emissions_micrograms: Option<i64>,
+    pub cost_millionths: Option<i64>,
+}
+
+const ADD_USAGE: &str = "
+    WITH run AS (SELECT *, ?4 * max(ended - started - suspended_ms, 0) AS time FROM runs WHERE id = ?1)
+    INSERT INTO expired_usage
+    SELECT cluster, ?2, project, user, partition, ?3, ?4, time, time * cpus, time * gpus, ?5, ?6, ?7, ?8, ?9
+    FROM run WHERE true
+    ON CONFLICT DO UPDATE SET
+        runs = runs + ?4,
+        elapsed_ms = elapsed_ms + excluded.elapsed_ms,
+        allocated_cpu_ms = allocated_cpu_ms + excluded.allocated_cpu_ms,
+        allocated_gpu_ms = allocated_gpu_ms + excluded.allocated_gpu_ms,
+        host_mj = coalesce(host_mj + ?5, host_mj, ?5),
+        gpu_mj = coalesce(gpu_mj + ?6, gpu_mj, ?6),
+        overhead_mj = coalesce(overhead_mj + ?7, overhead_mj, ?7),
+        emissions_micrograms = coalesce(emissions_micrograms + ?8, emissions_micrograms, ?8),
+        cost_millionths = coalesce(cost_millionths + ?9, cost_millionths, ?9)";
+
+/// A cluster's runs that ended before this have been deleted.
+pub(super) fn until(db: &Connection, cluster: i64) -> Result<Option<Millis>> {
+    let sql = "SELECT expired_until FROM clusters WHERE id = ?";
+    Ok(db.first(sql, [cluster], |row| row.get(0))?.flatten())
+}
+
+impl Writer<'_> {
+    pub fn expire_run(&mut self, run: i64, job_id: &str, days: &[(Date, DayUsage)]) -> Result<()> {
+        for (day, usage) in days {
+            let values = params![
+                run,
+                day.to_string(),
+                usage.currency,
+                usage.ended,
+                usage.host,
+                usage.gpu,
+                usage.overhead,
+                usage.emissions_micrograms,
+                usage.cost_millionths,
+            ];
+            self.execute(ADD_USAGE, values)?;
+        }
+        for sql in [
+            "DELETE FROM series_days WHERE series IN (SELECT id FROM series WHERE job_id = ? AND run = ?)",
+            "DELETE FROM series WHERE job_id = ? AND run = ?",
+        ] {
+            self.execute(sql, params![job_id, run])?;
+        }
+        [
+            "DELETE FROM sampled WHERE run = ?",
+            "DELETE FROM task_runs WHERE task IN (SELECT id FROM tasks) AND run = ?",
+            "DELETE FROM runs WHERE id = ?",
+        ]
+        .into_iter()
+        .try_for_each(|sql| self.execute(sql, [run]))
+    }
+
+    /// Call it in the transaction that expired a cluster's runs up to the end `last_end`.
+    pub fn note_expiry(&mut self, cluster: i64, last_end: Millis) -> Result<()> {
+        self.execute(
+            "UPDATE clusters SET expired_until = max(coalesce(expired_until, ?1), ?1) WHERE id = ?2",
+            [last_end + 1, cluster],
+        )?;
+        // The ids above the highest that is left will be given out again.
+        self.execute(
+            "UPDATE tasks SET last_run = min(last_run, coalesce((SELECT max(id) FROM runs), 0))",
+            [],
+        )
+    }
+}

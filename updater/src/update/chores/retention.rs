@@ -1,0 +1,42 @@
+//! Deletes the runs that are past the retention period.
+
+use anyhow::Result;
+
+use crate::accounting::{DAY, Millis};
+use crate::config::Cluster;
+use crate::queries::oldest_runs;
+use crate::store::{cursors, tasks};
+use crate::update::Books;
+
+/// Runs in one transaction, which updates wait for.
+const BATCH: u32 = 1000;
+
+/// Deletes runs that ended before `limit`, once every source and each of `readers` is well past them.
+pub fn expire(books: &Books, cluster: &Cluster, readers: &[i64], limit: Millis) -> Result<()> {
+    let id = books.cluster_id(cluster);
+    let before = books.store.read(|db| {
+        let mut read_until = cursors::cluster(db, &cluster.id)?.read_until;
+        for updater in &cluster.updaters {
+            read_until = read_until.min(cursors::updater(db, &updater.id)?.read_until);
+        }
+        let queried_until = tasks::done_until(db, readers)?;
+        Ok(read_until.map(|read_until| limit.min(read_until.min(queried_until) - DAY)))
+    })?;
+    let Some(before) = before else { return Ok(()) };
+    loop {
+        let expired = books.store.write(|writer| {
+            let runs =
+                oldest_runs(writer.connection(), id, before, BATCH, &cluster.site.time_zone)?;
+            for run in &runs {
+                writer.expire_run(run.id, &run.job_id, &run.days)?;
+            }
+            let last_end = runs.iter().map(|run| run.end).max();
+            last_end.map(|end| writer.note_expiry(id, end)).transpose()
+        })?;
+        if expired.is_none() {
+            return Ok(());
+        }
+        // The lock is not fair, and updates are waiting for it.
+        std::thread::sleep(std::time::Duration::from_millis(1));
+    }
+}
