@@ -13,7 +13,7 @@ use tracing::{info, warn};
 use crate::checkpoint::{Checkpoint, InUse};
 use crate::flags::Flags;
 use crate::node::{Node, SharedNode};
-use crate::serve::{DEFAULT_ADDRESS, Routes};
+use crate::serve::{DEFAULT_ADDRESS, Heartbeat, Routes};
 use crate::{local_socket, ticker};
 
 pub fn run(flags: &Flags) -> anyhow::Result<()> {
@@ -41,10 +41,10 @@ pub fn run(flags: &Flags) -> anyhow::Result<()> {
             (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
         node.start();
         let node = SharedNode::new(node);
-        let ticking = node.clone();
+        let (ticking, heartbeat) = (node.clone(), Heartbeat::start());
         thread::Builder::new()
             .name("ticker".into())
-            .spawn(move || ticker::run(&ticking))
+            .spawn(move || ticker::run(&ticking, &heartbeat))
             .context("cannot start a thread")?;
         if let Some(listener) = local {
             tokio::spawn(local_socket::serve(
@@ -53,7 +53,9 @@ pub fn run(flags: &Flags) -> anyhow::Result<()> {
             ));
         }
         let routes = Arc::new(Routes::new(&flags.serve, node.clone()));
-        server.spawn(move |request| std::future::ready(routes.answer(&request)))?;
+        server.spawn(flags.serve.limits(), move |request| {
+            std::future::ready(routes.answer(&request))
+        })?;
         let _ = sd_notify::notify(&[NotifyState::Ready]);
 
         tokio::select! {

@@ -7,16 +7,18 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::time::{ClockId, clock_gettime};
 
 use crate::node::{SharedNode, TICK_INTERVAL};
+use crate::serve::Heartbeat;
 
 /// After its work the thread rests this many times as long, so that no storm of cgroup events
 /// takes more than a twentieth of a CPU.
 const REST_FACTOR: u32 = 19;
 
-pub fn run(node: &SharedNode) -> ! {
+pub fn run(node: &SharedNode, heartbeat: &Heartbeat) -> ! {
     let doorbell = node.lock().doorbell();
     loop {
         let before = own_cpu_time();
         let wait = node.lock().attend();
+        heartbeat.beat();
         let rest = (own_cpu_time().saturating_sub(before) * REST_FACTOR).min(TICK_INTERVAL);
         thread::sleep(rest);
 

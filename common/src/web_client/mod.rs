@@ -7,7 +7,7 @@ mod config;
 mod oauth2;
 #[cfg(test)]
 mod tests;
-mod tls;
+pub(crate) mod tls;
 
 use std::time::Duration;
 

@@ -14,9 +14,11 @@ use rustls::{
 };
 
 use super::config::Credential;
+use crate::secret::Secret;
 use crate::yaml::{self, Section};
 
-const VERSIONS: [(&str, u8); 4] = [("TLS10", 10), ("TLS11", 11), ("TLS12", 12), ("TLS13", 13)];
+pub(crate) const VERSIONS: [(&str, u8); 4] =
+    [("TLS10", 10), ("TLS11", 11), ("TLS12", 12), ("TLS13", 13)];
 
 #[derive(Clone, Debug, Default)]
 pub(super) struct TlsConfig {
@@ -106,8 +108,11 @@ pub fn crypto_provider() -> Arc<CryptoProvider> {
 }
 
 fn certificates(pem: &Credential) -> anyhow::Result<Vec<CertificateDer<'static>>> {
-    let all: Result<Vec<_>, _> =
-        CertificateDer::pem_slice_iter(pem.get()?.expose().as_bytes()).collect();
+    parse_certificates(&pem.get()?)
+}
+
+pub(crate) fn parse_certificates(pem: &Secret) -> anyhow::Result<Vec<CertificateDer<'static>>> {
+    let all: Result<Vec<_>, _> = CertificateDer::pem_slice_iter(pem.expose().as_bytes()).collect();
     // The parser's own errors quote lines, and a key may lie in the same file.
     let all = all.unwrap_or_default();
     ensure!(!all.is_empty(), "expected certificates in PEM form");

@@ -1,75 +1,238 @@
-//! The HTTP server of both daemons.
+//! The HTTP server of both daemons, set up by Prometheus's web configuration file.
+
+mod client_certificates;
+mod connections;
+mod listeners;
+mod rate_limit;
+mod reload;
+mod settings;
+#[cfg(test)]
+mod tests;
+mod tls;
+mod users;
 
 use std::convert::Infallible;
+use std::ffi::OsString;
 use std::net::TcpListener;
+use std::path::Path;
+use std::pin::pin;
+use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::Context;
+use bytes::Bytes;
 use clap::Args;
+use http_body_util::{Either, Full};
 use hyper::body::{Body, Incoming};
+use hyper::header::{CONTENT_TYPE, HeaderValue};
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
-use hyper::{Request, Response};
+use hyper::{Request, Response, StatusCode};
 use hyper_util::rt::{TokioIo, TokioTimer};
-use tracing::info;
+use rustix::io::Errno;
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::net::TcpStream;
+use tokio::sync::watch;
+use tokio_rustls::TlsAcceptor;
+use tracing::{debug, info};
+
+pub use self::connections::Limits;
+use self::connections::{Connections, Seat};
+use self::reload::ConfigFile;
+use self::settings::Settings;
 
 /// Longer than usual scrape intervals, so that a scraper keeps its connection.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(150);
+/// For a TLS handshake, and for a client that takes no more of its reply.
+const STALL_TIMEOUT: Duration = Duration::from_secs(30);
+const MAX_HEAD_BYTES: usize = 32 << 10;
 
-#[derive(Args, Clone, Debug)]
+#[derive(Args, Clone, Debug, Default)]
 pub struct WebFlags {
     /// An address to listen on, as HOST:PORT or :PORT for all interfaces. May be repeated
     #[arg(long = "web.listen-address", value_name = "ADDRESS")]
     addresses: Vec<String>,
+    /// Listen on the sockets that systemd passes, and on no address
+    #[arg(long = "web.systemd-socket")]
+    systemd_socket: bool,
+    /// TLS and passwords, in the format of Prometheus's web configuration file
+    #[arg(id = Self::CONFIG_FILE, long = "web.config.file", value_name = "FILE")]
+    config_file: Option<OsString>,
+}
+
+impl WebFlags {
+    /// The id of `--web.config.file`, to which each daemon gives its own environment variable.
+    pub const CONFIG_FILE: &str = "web_config_file";
+
+    /// Loads the web configuration file, and says how it protects the server.
+    pub fn check(&self) -> anyhow::Result<String> {
+        Ok(self.load()?.0.to_string())
+    }
+
+    fn load(&self) -> anyhow::Result<(Settings, Option<ConfigFile>)> {
+        let Some(path) = self.config_file.as_ref().filter(|path| !path.is_empty()) else {
+            return Ok((Settings::default(), None));
+        };
+        let mut file = ConfigFile::new(Path::new(path));
+        Ok((file.load()?, Some(file)))
+    }
 }
 
 pub struct WebServer {
     listeners: Vec<TcpListener>,
+    settings: Settings,
+    file: Option<ConfigFile>,
 }
 
 impl WebServer {
+    /// Opens what may need root. Call it before any thread is started.
     pub fn bind(flags: &WebFlags, default_address: &str) -> anyhow::Result<Self> {
-        let default = flags.addresses.is_empty().then_some(default_address);
-        let listeners = flags.addresses.iter().map(String::as_str).chain(default).map(|address| {
-            let listener = match address.strip_prefix(':') {
-                Some(port) => TcpListener::bind(format!("[::]:{port}"))
-                    .or_else(|_| TcpListener::bind(format!("0.0.0.0:{port}"))),
-                None => TcpListener::bind(address),
-            };
-            listener.with_context(|| format!("cannot listen on {address}"))
-        });
-        Ok(Self { listeners: listeners.collect::<anyhow::Result<_>>()? })
+        let (settings, file) = flags.load()?;
+        let listeners = match (flags.systemd_socket, flags.addresses.as_slice()) {
+            (true, _) => listeners::from_systemd()?,
+            (false, []) => vec![listeners::bind(default_address)?],
+            (false, addresses) => {
+                addresses.iter().map(|each| listeners::bind(each)).collect::<anyhow::Result<_>>()?
+            }
+        };
+        Ok(Self { listeners, settings, file })
     }
 
     /// Serves requests with `answer` on the current runtime, until that ends.
-    pub fn spawn<A, F, B>(self, answer: A) -> anyhow::Result<()>
+    pub fn spawn<A, F, B>(self, limits: Limits, answer: A) -> anyhow::Result<()>
     where
-        A: Fn(Request<Incoming>) -> F + Clone + Send + Sync + 'static,
-        F: Future<Output = Response<B>> + Send,
-        B: Body<Data: Send, Error: Into<Box<dyn std::error::Error + Send + Sync>>> + Send + 'static,
+        A: Fn(Request<Incoming>) -> F + Send + Sync + 'static,
+        F: Future<Output = Response<B>> + Send + 'static,
+        B: Body<Data = Bytes, Error: Into<BoxedError>> + Send + 'static,
     {
+        let (publisher, settings) = watch::channel(Arc::new(self.settings));
+        if let Some(file) = self.file {
+            file.follow(publisher)?;
+        }
+        let server = Arc::new(Server { settings, connections: Connections::new(limits), answer });
         for listener in self.listeners {
             listener.set_nonblocking(true)?;
-            let (listener, answer) = (tokio::net::TcpListener::from_std(listener)?, answer.clone());
-            info!(address = %listener.local_addr()?, "listening");
-            tokio::spawn(async move {
-                loop {
-                    let Ok((stream, _)) = listener.accept().await else {
-                        tokio::time::sleep(Duration::from_millis(100)).await;
-                        continue;
-                    };
-                    let answer = answer.clone();
-                    tokio::spawn(async move {
-                        let service = service_fn(|request| async {
-                            Ok::<_, Infallible>(answer(request).await)
-                        });
-                        let mut http = http1::Builder::new();
-                        http.timer(TokioTimer::new()).header_read_timeout(IDLE_TIMEOUT);
-                        let _ = http.serve_connection(TokioIo::new(stream), service).await;
-                    });
-                }
-            });
+            let (address, protection) = (listener.local_addr()?, server.settings().to_string());
+            info!(%address, protection, "listening");
+            tokio::spawn(server.clone().accept(tokio::net::TcpListener::from_std(listener)?));
         }
         Ok(())
+    }
+}
+
+/// A reply in plain text.
+pub fn text(status: StatusCode, text: impl Into<Bytes>) -> Response<Full<Bytes>> {
+    let mut response = Response::new(Full::new(text.into()));
+    *response.status_mut() = status;
+    let plain = HeaderValue::from_static("text/plain; charset=utf-8");
+    response.headers_mut().insert(CONTENT_TYPE, plain);
+    response
+}
+
+type BoxedError = Box<dyn std::error::Error + Send + Sync>;
+
+struct Server<A> {
+    settings: watch::Receiver<Arc<Settings>>,
+    connections: Arc<Connections>,
+    answer: A,
+}
+
+impl<A, F, B> Server<A>
+where
+    A: Fn(Request<Incoming>) -> F + Send + Sync + 'static,
+    F: Future<Output = Response<B>> + Send + 'static,
+    B: Body<Data = Bytes, Error: Into<BoxedError>> + Send + 'static,
+{
+    fn settings(&self) -> Arc<Settings> {
+        self.settings.borrow().clone()
+    }
+
+    async fn accept(self: Arc<Self>, listener: tokio::net::TcpListener) {
+        loop {
+            match listener.accept().await {
+                Ok((stream, peer)) => {
+                    let (seat, evicted) = self.connections.seat(peer.ip());
+                    let server = self.clone();
+                    tokio::spawn(async move {
+                        tokio::select! {
+                            biased;
+                            _ = evicted => debug!(%peer, "closed a connection to make room"),
+                            outcome = server.serve(stream, &seat) => if let Err(error) = outcome {
+                                debug!(%peer, "a connection failed: {error}");
+                            }
+                        }
+                    });
+                }
+                Err(error) => {
+                    if matches!(Errno::from_io_error(&error), Some(Errno::MFILE | Errno::NFILE)) {
+                        self.connections.evict_one();
+                    }
+                    tokio::time::sleep(Duration::from_millis(50)).await;
+                }
+            }
+            // A flood of connections must not starve those that are already here.
+            tokio::task::yield_now().await;
+        }
+    }
+
+    async fn serve(&self, stream: TcpStream, seat: &Seat) -> Result<(), BoxedError> {
+        stream.set_nodelay(true)?;
+        rustix::net::sockopt::set_tcp_user_timeout(&stream, STALL_TIMEOUT.as_millis() as u32)?;
+        let mut settings = self.settings.clone();
+        let tls = settings.borrow_and_update().tls.clone();
+        let Some(tls) = tls else {
+            return self.speak_http(stream, seat, std::future::pending()).await;
+        };
+        // Boxed, so that a plain connection has no room set aside for TLS.
+        Box::pin(async {
+            let handshake = TlsAcceptor::from(tls).accept(stream);
+            let stream = tokio::time::timeout(STALL_TIMEOUT, handshake).await??;
+            // New settings may no longer admit this client's certificate.
+            self.speak_http(stream, seat, async { _ = settings.changed().await }).await
+        })
+        .await
+    }
+
+    async fn speak_http(
+        &self,
+        stream: impl AsyncRead + AsyncWrite + Unpin,
+        seat: &Seat,
+        outdated: impl Future<Output = ()>,
+    ) -> Result<(), BoxedError> {
+        let service =
+            service_fn(|request| async { Ok::<_, Infallible>(self.reply(request, seat).await) });
+        let mut http = http1::Builder::new();
+        http.timer(TokioTimer::new()).header_read_timeout(IDLE_TIMEOUT);
+        // Without `writev`, each connection would keep a copy of its largest reply.
+        http.max_buf_size(MAX_HEAD_BYTES).writev(true);
+        let mut connection = pin!(http.serve_connection(TokioIo::new(seat.watch(stream)), service));
+        tokio::select! {
+            biased;
+            () = outdated => connection.as_mut().graceful_shutdown(),
+            outcome = connection.as_mut() => return Ok(outcome?),
+        }
+        Ok(connection.await?)
+    }
+
+    async fn reply(
+        &self,
+        request: Request<Incoming>,
+        seat: &Seat,
+    ) -> Response<Either<B, Full<Bytes>>> {
+        seat.note_progress();
+        let settings = self.settings();
+        let mut response = match settings.refusal(request.headers()).await {
+            Some(refusal) => refusal.map(Either::Right),
+            None if !seat.begin_request() => {
+                let busy = "Too many requests are being answered. Try again later.\n";
+                text(StatusCode::SERVICE_UNAVAILABLE, busy).map(Either::Right)
+            }
+            None => {
+                let response = (self.answer)(request).await;
+                seat.begin_reply(response.body().size_hint().lower());
+                response.map(Either::Left)
+            }
+        };
+        response.headers_mut().extend(settings.headers.iter().cloned());
+        response
     }
 }

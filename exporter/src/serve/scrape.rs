@@ -43,7 +43,7 @@ impl Scrapes {
         let Ok(body) = render(&registry, open_metrics, gzip) else {
             return super::text(
                 StatusCode::INTERNAL_SERVER_ERROR,
-                "The metrics could not be written.\n".into(),
+                "The metrics could not be written.\n",
             );
         };
         let mut response = Response::new(body.into());

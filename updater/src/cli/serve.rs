@@ -8,7 +8,8 @@ use axum::routing::get;
 use hyper::service::Service as _;
 use hyper_util::service::TowerToHyperService;
 use joulebook_common::page::render_text;
-use joulebook_common::web_server::{WebFlags, WebServer};
+use joulebook_common::web_server::{Limits, WebFlags, WebServer};
+use sd_notify::NotifyState;
 use tokio::signal::unix::{SignalKind, signal};
 use tracing::error;
 
@@ -16,8 +17,10 @@ use crate::config::ConfigFlags;
 use crate::update::Service;
 
 const DEFAULT_ADDRESS: &str = "127.0.0.1:9020";
+const LIMITS: Limits = Limits { connections: 512, requests: 256, reply_bytes: 256 << 20 };
 
 #[derive(clap::Args)]
+#[command(mut_arg(WebFlags::CONFIG_FILE, |flag| flag.env("CEEMS_API_SERVER_WEB_CONFIG_FILE")))]
 pub struct Flags {
     #[command(flatten)]
     config: ConfigFlags,
@@ -32,13 +35,14 @@ pub fn run(flags: &Flags) -> Result<()> {
     tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
         let mut terminate = signal(SignalKind::terminate())?;
         let mut interrupt = signal(SignalKind::interrupt())?;
-        server.spawn(move |request| {
+        server.spawn(LIMITS, move |request| {
             let response = routes.call(request);
             async {
                 let Ok(response) = response.await;
                 response
             }
         })?;
+        let _ = sd_notify::notify(&[NotifyState::Ready]);
         tokio::select! {
             _ = terminate.recv() => {}
             _ = interrupt.recv() => {}
