@@ -225,6 +225,11 @@ impl Gpus {
         self.books.totals.iter().map(|(&source, &energy)| (source, energy))
     }
 
+    /// True until the search has found none.
+    pub fn may_be_present(&self) -> bool {
+        self.hardware.is_some()
+    }
+
     /// Whether every GPU answers. `None` on a node without GPUs, and until that is known.
     pub fn health(&self) -> Option<bool> {
         let hardware = self.hardware.as_ref()?;

@@ -16,10 +16,8 @@ pub struct MeterFlags {
     #[arg(long = "no-collector.rapl", hide = true)]
     pub no_rapl: bool,
     /// Put a RAPL zone's kind in the label `rapl_zone`, not in the metric's name
-    #[arg(long = "collector.rapl.enable-zone-label", overrides_with = "no_rapl_zone_label")]
+    #[arg(long = "collector.rapl.enable-zone-label")]
     pub rapl_zone_label: bool,
-    #[arg(long = "no-collector.rapl.enable-zone-label", hide = true)]
-    pub no_rapl_zone_label: bool,
 
     /// Read the BMC's DCMI power [default: where the kernel has an IPMI device]
     #[arg(long = "collector.ipmi", alias = "collector.ipmi_dcmi", overrides_with = "no_ipmi")]
@@ -35,12 +33,9 @@ pub struct MeterFlags {
     #[arg(value_name = "N", default_value_t = 0)]
     pub ipmi_device: u32,
     /// Use the IPMI device and never a command
-    #[arg(long = "collector.ipmi.force-native-mode", overrides_with = "no_ipmi_native")]
+    #[arg(long = "collector.ipmi.force-native-mode")]
     #[arg(alias = "collector.ipmi_dcmi.force-native-mode")]
     pub ipmi_native: bool,
-    #[arg(long = "no-collector.ipmi.force-native-mode", hide = true)]
-    #[arg(alias = "no-collector.ipmi_dcmi.force-native-mode")]
-    pub no_ipmi_native: bool,
 
     /// Read the BMC over Redfish [default: where its file is given]
     #[arg(long = "collector.redfish", overrides_with = "no_redfish")]
@@ -54,10 +49,7 @@ pub struct MeterFlags {
     pub redfish_file: Option<PathBuf>,
     /// Replace $NAME and ${NAME} in that file with environment variables
     #[arg(long = "collector.redfish.config.file.expand-env-vars")]
-    #[arg(overrides_with = "no_redfish_expands")]
     pub redfish_expands: bool,
-    #[arg(long = "no-collector.redfish.config.file.expand-env-vars", hide = true)]
-    pub no_redfish_expands: bool,
 
     /// Read Cray's pm_counters [default: where present]
     #[arg(long = "collector.cray_pm_counters", overrides_with = "no_cray")]

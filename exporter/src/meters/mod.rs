@@ -17,7 +17,7 @@ mod selection;
 pub(crate) mod sysfs;
 
 use std::collections::BTreeMap;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use joulebook_common::energy::{Microjoules, Watts};
 use joulebook_common::series::Role;
@@ -36,6 +36,8 @@ use crate::paths::Paths;
 
 /// What a server's board, fans, disks and supplies draw, until that is measured.
 const REST_OF_A_SERVER: Watts = Watts(100.0);
+/// GPUs that have counted nothing by now are not metered, and so are part of the host.
+const FIRST_GPU_ENERGY: Duration = Duration::from_secs(30);
 
 /// The time from one tick to the next, and what else is known of it.
 #[derive(Clone, Copy, Debug, Default)]
@@ -78,6 +80,7 @@ pub struct Meters {
     in_use: Option<Source>,
     zone_label: bool,
     logs: bool,
+    opened: Instant,
 }
 
 impl Meters {
@@ -103,12 +106,14 @@ impl Meters {
             rules: Rules {
                 includes_gpus: (answer != Answer::Learn).then_some(answer == Answer::Yes),
                 one_node: flags.node_max.is_some(),
+                gpus_expected: false,
             },
             ceiling: flags.ceiling(),
             rejected: BTreeMap::new(),
             in_use: None,
             zone_label: flags.rapl_zone_label,
             logs: false,
+            opened: Instant::now(),
         }
     }
 
@@ -128,6 +133,11 @@ impl Meters {
     /// at most.
     pub fn stop(&self) {
         self.nodes.iter().filter_map(NodeMeter::poller).for_each(Poller::stop);
+    }
+
+    /// Says, before each span, whether the node may have GPUs: their energy takes seconds to come.
+    pub fn expect_gpus(&mut self, present: bool) {
+        self.rules.gpus_expected = present && self.opened.elapsed() < FIRST_GPU_ENERGY;
     }
 
     /// The host's energy in `span`, or `None` if nothing can tell. It never waits for a device.

@@ -202,6 +202,7 @@ impl Node {
         // The meters' first span reaches back to when they were opened, as `ticked` does.
         let elapsed = since_boot.saturating_sub(std::mem::replace(&mut self.ticked, since_boot));
         let span = Span { elapsed, busy_cpu: moment.node.busy, cpus: moment.node.cpus, gpu_energy };
+        self.meters.expect_gpus(self.gpus.may_be_present());
         let energy = self.meters.measure(&span);
         self.costs.meters = lap();
 

@@ -20,12 +20,14 @@ use self::placement::Placement;
 use super::HostEnergy;
 use super::rapl::Counted;
 
-/// What the operator has said of the node meters.
+/// What is known of the node meters from outside.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Rules {
     pub includes_gpus: Option<bool>,
     /// They cover this node alone, however far above its parts they read.
     pub one_node: bool,
+    /// The node has GPUs, though their first energy has yet to come.
+    pub gpus_expected: bool,
 }
 
 /// One span, as each meter saw it.
@@ -81,7 +83,10 @@ impl Selection {
         }
         self.relation = self.relation.filter(|&(meter, _)| {
             readings.nodes.iter().any(|&(source, _)| source == meter)
-                && self.standing(meter, rules) != Standing::SeveralNodes
+                && !matches!(
+                    self.standing(meter, rules),
+                    Standing::SeveralNodes | Standing::GpusUnknown
+                )
         });
 
         let covering =
@@ -193,7 +198,9 @@ impl Selection {
             Some(Misfit::TooHigh) if !rules.one_node && source != Source::Cray => {
                 Standing::SeveralNodes
             }
-            _ if self.has_gpus && self.includes_gpus(source, rules).is_none() => {
+            _ if (self.has_gpus || rules.gpus_expected)
+                && self.includes_gpus(source, rules).is_none() =>
+            {
                 Standing::GpusUnknown
             }
             _ => Standing::Healthy,

@@ -181,6 +181,13 @@ fn a_meter_waits_until_it_is_seen_to_include_the_gpus() {
 }
 
 #[test]
+fn gpus_that_appear_late_leave_no_relation_that_has_them_in_it() {
+    let mut node = Node::default();
+    assert_eq!(node.hold(5, ipmi(700.0, 100.0, 0.0)).0, Source::Ipmi);
+    assert_eq!(node.hold(5, ipmi(700.0, 100.0, 400.0)), (Source::Rapl, 100.0));
+}
+
+#[test]
 fn a_meter_that_does_not_answer_to_the_gpus_excludes_them() {
     let mut node = Node::default();
     node.waver(60, ipmi(500.0, 100.0, 60.0));
@@ -233,7 +240,7 @@ proptest! {
         includes_gpus: Option<bool>,
         spans in prop::collection::vec((0..9000u64, any_power(), prop::bool::weighted(0.05)), 1..300),
     ) {
-        let mut node = Node { rules: Rules { includes_gpus, one_node: false }, ..Node::default() };
+        let mut node = Node { rules: Rules { includes_gpus, ..Rules::default() }, ..Node::default() };
         let mut booked = BTreeMap::<Source, Microjoules>::new();
         let mut fed = BTreeMap::<Source, Microjoules>::new();
         let mut fed_in_use = fed.clone();

@@ -1,12 +1,14 @@
 //! Cray's counters and hwmon, which are found with no flag.
 
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use joulebook_common::series;
 use joulebook_tests::exporter::Exporter;
+use joulebook_tests::gpus::Gpus;
 use joulebook_tests::node::{Cgroups, Node, files};
 use joulebook_tests::process::Ticker;
-use joulebook_tests::wait_until;
+use joulebook_tests::{assert_near, wait_for, wait_until};
 use rustix::process::Signal;
 
 use super::{books_follow, command, scrape_when, scrape_when_using};
@@ -83,4 +85,33 @@ fn an_enclosures_meter_is_refused_unless_the_node_can_draw_that_much() {
         "hwmon",
         3000.0,
     );
+}
+
+#[test]
+fn gpus_are_neither_assumed_to_be_in_the_meters_figure_nor_counted_twice() {
+    let node = Node::new(Cgroups::V2);
+    add_acpi_meter(&node, 570);
+    let gpus = Arc::new(Gpus::new(node.root(), &[0]));
+    let (started, running) = (Instant::now(), gpus.clone());
+    let _ticker = Ticker::every(Duration::from_millis(20), move || {
+        running.set_joules(0, 70.0 * started.elapsed().as_secs_f64());
+    });
+
+    let mut exporter = Exporter::start(gpus.attach(&mut command(&node)));
+    let scrape =
+        scrape_when(&exporter, "joulebook_meter_healthy", &[("state", "gpus_unknown")], 0.0);
+    assert_eq!(scrape.sum("joulebook_meter_in_use", &[("source", "rapl")]), Some(1.0));
+    assert_eq!(scrape.sum(series::NODE_ENERGY, &[("source", "hwmon")]), None);
+    exporter.daemon.stop(Signal::TERM);
+
+    let exporter =
+        Exporter::start(gpus.attach(command(&node).arg("--energy.meter-includes-gpus=yes")));
+    let scrape = wait_for("GPU energy under the meter", || {
+        Some(exporter.scrape())
+            .filter(|scrape| scrape.sum(series::METER_ENERGY, &[("role", "gpus")]) > Some(150.0))
+    });
+    let of_meter = |name, role| scrape.sum(name, &[("source", "hwmon"), ("role", role)]).unwrap();
+    let host = of_meter(series::NODE_ENERGY, "") + of_meter("joulebook_meter_carried_joules", "");
+    let metered = 570.0 * of_meter(series::NODE_ACCOUNTED, "");
+    assert_near("host and GPUs", host + of_meter(series::METER_ENERGY, "gpus"), metered, 1e-4);
 }
