@@ -1,7 +1,7 @@
 //! Tests through the real programs. They share one binary, since each takes seconds to link.
 
-mod exporter;
 mod demo;
+mod exporter;
 mod gpu;
 mod harness;
 mod meters;

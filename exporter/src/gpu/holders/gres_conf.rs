@@ -157,7 +157,8 @@ fn for_each_line(path: &Path, depth: u8, visit: &mut dyn FnMut(&str)) -> Result<
         _ => {}
     }
     let mut line = String::new();
-    for part in String::from_utf8_lossy(&bytes).trim_start_matches('\u{feff}').lines() {
+    let text = String::from_utf8_lossy(&bytes);
+    for part in text.trim_start_matches('\u{feff}').lines().flat_map(|line| line.split('\r')) {
         let part = part.split('#').next().unwrap_or_default().trim_end();
         line.push_str(part.trim_end_matches('\\'));
         if part.ends_with('\\') {

@@ -4,6 +4,7 @@ mod amd;
 mod faults;
 mod holders;
 mod jobs;
+mod slurm;
 
 use std::cell::Cell;
 
