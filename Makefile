@@ -37,10 +37,12 @@ ifneq ($(RULE_TESTS),)
 endif
 
 # docs/performance.md has the results.
-.PHONY: bench bench-accuracy
-bench: bench-accuracy
+.PHONY: bench bench-accuracy bench-updater
+bench: bench-accuracy bench-updater
 bench-accuracy: install-test-tools
 	cargo run --release --locked -p joulebook-tests --bin accuracy-bench
+bench-updater: install-test-tools
+	cargo run --release --locked -p joulebook-tests --bin updater-bench
 
 # Each scenario boots a QEMU guest, which takes minutes and needs root.
 SCENARIOS ?= $(wildcard tests/lab/guest/*.sh)

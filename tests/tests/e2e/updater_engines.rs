@@ -4,8 +4,11 @@ use std::io::{BufRead, BufReader, Read, Write};
 use std::net::{TcpListener, TcpStream};
 use std::process::Command;
 
+use joulebook_tests::fake_slurm::FakeSlurm;
 use joulebook_tests::process::{Daemon, is_installed};
 use joulebook_tests::prometheus::{Prometheus, query};
+use joulebook_tests::remote_write::Batch;
+use joulebook_tests::scrape::Scrape;
 use joulebook_tests::updater::{Updater, joules};
 use joulebook_tests::{assert_near, cannot_run, net};
 use serde_json::json;
@@ -114,4 +117,30 @@ fn relay(mut client: TcpStream, engine: &str, fault: usize) {
         _ => (200, whole),
     };
     write!(client, "HTTP/1.1 {status} X\r\nConnection: close\r\n\r\n{body}").unwrap();
+}
+
+#[test]
+fn more_nodes_than_one_query_takes_are_each_booked_once() {
+    let Some(prometheus) = Prometheus::receiving() else { return };
+    let nodes = 2 * joulebook::tsdb::LEDGERS_PER_QUERY + 1;
+    let mut batch = Batch::default();
+    for index in 0..nodes {
+        let node = format!(r#"hostname="n{index}",epoch="{}""#, BEGIN + index as i64);
+        let text = format!(
+            "joulebook_node_ledger_timestamp_seconds{{{node}}} {}\n\
+             joulebook_meter_energy_joules_total{{{node},source=\"rapl\",role=\"booked\"}} 3600\n",
+            at(14) / 1000
+        );
+        // A target's label of the same name displaces ours.
+        let text = text.replace("hostname", "exported_hostname");
+        batch.add_scrape(Scrape::parse(&text), &[("hostname", "target")], at(14));
+    }
+    batch.send(&prometheus.url());
+    let slurm = FakeSlurm::default();
+    let updater = Updater::new(BEGIN, &prometheus.url(), &[("hpc", slurm.path())]);
+    updater.update(at(18)).unwrap();
+
+    let balances = updater.reconcile("node");
+    assert_eq!(balances.len(), nodes);
+    assert!(balances.iter().all(|node| node["metered_kwh"] == 0.001));
 }

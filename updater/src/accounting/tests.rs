@@ -319,3 +319,32 @@ fn a_scrape_gap_is_marked() {
     node.scrapes.retain(|&time| time <= START + HOUR || time > START + 2 * HOUR);
     assert_eq!(Books::keep(&node, START, &[]).gaps.values().sum::<Millis>(), HOUR);
 }
+
+/// Released databases hold these bytes. If this fails, the change needs a migration.
+#[test]
+fn a_stored_ledger_keeps_its_format() {
+    let mut reading = Reading { node_time: 5, ..Reading::new(Slot(0).window()) };
+    let job = Job { id: 7, time: reading.window, watts: 0 };
+    let series = reading.series.entry(key(&job, 2)).or_default();
+    (series.ended, series.peak_memory_bytes) = (Some(4), Some(9));
+    let of_series =
+        [Counter::Energy(Source::Nvml), Counter::Cpu, Counter::Memory, Counter::GpuBusy];
+    of_series.into_iter().for_each(|counter| series.counters.add(counter, 1));
+    for counter in [
+        Counter::Accounted(Source::Model),
+        Counter::Account(Account::System, Source::Ipmi),
+        Counter::Meter(Source::Rapl),
+        Counter::Unresolved,
+    ] {
+        reading.node.add(counter, 3);
+    }
+    let mut ledger = Ledger::new(1, 0);
+    ledger.settle(&reading);
+    let bytes = postcard::to_stdvec(&ledger).unwrap();
+    let hex: String = bytes.iter().map(|byte| format!("{byte:02x}")).collect();
+    assert_eq!(
+        hex,
+        "000a01c0ee6d0401060605020206060406070601040137000008040007020202030204020108\
+         00000100020000000000c0ee6d0a040106060502020606040607060104013700000400070202020302040201120108"
+    );
+}
