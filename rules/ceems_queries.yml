@@ -17,7 +17,7 @@ groups:
           group without (epoch) (joulebook_node_ledger_timestamp_seconds)
           * on (manager_cluster) group_left ()
           (
-            max by (manager_cluster) (cluster_id:joulebook_site_pue_ratio:last)
+            max by (manager_cluster) (cluster_id:joulebook_site_pue_ratio:last{manager_cluster!=""})
             == min by (manager_cluster) (cluster_id:joulebook_site_pue_ratio:last)
           )
           or

@@ -58,6 +58,8 @@ tests:
         values: 1x4
       - series: joulebook_site_pue_ratio{site="b"}
         values: 2x4
+      - series: joulebook_cluster_info{cluster_id="nameless", site="b"}
+        values: 1x4
       - series: joulebook_node_ledger_timestamp_seconds{instance="n1", manager_cluster="alpha", epoch="1"}
         values: 0+15x4
       - series: joulebook_node_ledger_timestamp_seconds{instance="n2", manager_cluster="beta", epoch="1"}

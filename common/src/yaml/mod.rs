@@ -51,7 +51,13 @@ pub fn read(file: &Path, variables: Variables) -> anyhow::Result<Node> {
 
 /// Parses `text` as the contents of `file`.
 pub fn parse(text: &str, file: &Path) -> Result<Node> {
-    tree::build(text, file.into())
+    tree::build(text, file.into()).map_err(|mut error| {
+        // Text that is copied from a web page has them, and nobody can see them.
+        if let Some(index) = text.lines().position(|line| line.contains('\u{a0}')) {
+            error.message += &format!(" (line {} has a no-break space)", index + 1);
+        }
+        error
+    })
 }
 
 /// Reads a small UTF-8 file that a person wrote.

@@ -44,6 +44,12 @@ fn errors_name_file_line_and_key() {
 }
 
 #[test]
+fn a_no_break_space_is_pointed_out() {
+    let error = devices("a:\n  port:\u{a0}1\n  verify: on").unwrap_err();
+    assert!(error.ends_with("(line 2 has a no-break space)"), "{error}");
+}
+
+#[test]
 fn errors_never_quote_a_value() {
     for text in [
         "a: {password:hunter2}",

@@ -27,7 +27,10 @@ struct Books {
 impl Books {
     fn from(second: i64) -> Self {
         let slurm = FakeSlurm::default();
-        let source = Slurm::new(Cli { path: Some(slurm.path().into()), ..Cli::default() });
+        let source = Slurm::new(
+            Cli { path: Some(slurm.path().into()), ..Cli::default() },
+            std::time::Duration::from_hours(6),
+        );
         Self { slurm, source, from: time(second), cursor: None, runs: BTreeMap::new() }
     }
 

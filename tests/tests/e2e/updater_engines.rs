@@ -16,13 +16,13 @@ use serde_json::json;
 use crate::updater_books::{BEGIN, at, number};
 use crate::updater_faults::{END, assert_as_if_calm, cluster};
 
-#[test]
-fn victoria_metrics_gives_the_same_books() {
+/// The daemon, its base URL and its folder.
+pub fn victoria_metrics() -> Option<(Daemon, String, tempfile::TempDir)> {
     let program = std::env::var_os("VICTORIA_METRICS").unwrap_or_else(|| "victoria-metrics".into());
     if !is_installed(&program) {
-        return cannot_run("victoria-metrics is not installed");
+        cannot_run("victoria-metrics is not installed");
+        return None;
     }
-    let Some(prometheus) = Prometheus::receiving() else { return };
     let (folder, address) = (tempfile::tempdir().unwrap(), net::free_address());
     let mut victoria = Daemon::start(Command::new(program).current_dir(folder.path()).args([
         "-storageDataPath=data",
@@ -32,7 +32,13 @@ fn victoria_metrics_gives_the_same_books() {
     ]));
     let url = format!("http://{address}/metrics");
     victoria.wait_until("it is ready", || net::get(&format!("{url}/health")).is_ok());
+    Some((victoria, url, folder))
+}
 
+#[test]
+fn victoria_metrics_gives_the_same_books() {
+    let Some((mut victoria, url, _folder)) = victoria_metrics() else { return };
+    let Some(prometheus) = Prometheus::receiving() else { return };
     let [theirs, ours] = [url, prometheus.url()].map(|url| {
         let mut cluster = cluster();
         cluster.run_until(at(END), &url);

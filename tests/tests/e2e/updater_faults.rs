@@ -95,8 +95,12 @@ fn an_update_can_be_killed_or_run_out_of_disk_at_any_point() {
     let mut cluster =
         Cluster::new("alpha", 1, begin, whole_node_jobs(3, 9, 1, begin, 1000..5 * MINUTE));
     cluster.run_until(begin + 60 * MINUTE, &prometheus.url());
-    let [calm, tried] =
-        [(); 2].map(|()| Updater::new(begin, &prometheus.url(), &[("hpc", cluster.slurm.path())]));
+    let mut config = Updater::config(begin, &prometheus.url(), &[("hpc", cluster.slurm.path())]);
+    let samples =
+        "count_over_time(joulebook_unit_cpu_seconds_total{uuid=~`{{.UUIDs}}`}[{{.Range}}])";
+    config["updaters"][0]["extra_config"] =
+        serde_json::json!({"queries": {"total_custom_stats": {"samples": samples}}});
+    let [calm, tried] = [(); 2].map(|()| Updater::with_config(&config));
     for blocks in [8, 200, 300] {
         let update = tried.command("update");
         let mut limited = Command::new("sh");
@@ -114,5 +118,6 @@ fn an_update_can_be_killed_or_run_out_of_disk_at_any_point() {
         stdout_of(&mut updater.command("update"));
     }
     assert_eq!(calm.jobs().len(), 9);
+    assert!(calm.jobs()[0]["total_custom_stats"]["samples"].is_number());
     assert_eq!(tried.contents(), calm.contents());
 }

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::Context;
 use joulebook_common::manager::Manager;
@@ -10,7 +11,7 @@ use joulebook_common::secret::Secret;
 use joulebook_common::web_client::{WebClientConfig, WebUrl};
 use joulebook_common::yaml::{Node, Result, Section, nearest};
 
-use super::{Site, Updater};
+use super::{Data, Site, Updater};
 
 /// Reads one manager's `extra_config`, and gives its `accounting_path`.
 type ReadExtra = fn(&mut Section) -> Result<Option<PathBuf>>;
@@ -33,6 +34,8 @@ pub struct Cluster {
     /// In running order.
     pub updaters: Vec<Arc<Updater>>,
     pub cli: Cli,
+    /// How much of the scheduler's history is asked for at once.
+    pub max_update_interval: Duration,
     /// Where a manager that is read from a log keeps it. `None` is that manager's default.
     pub accounting_path: Option<PathBuf>,
 }
@@ -56,6 +59,7 @@ impl Cluster {
     pub(super) fn read(
         id: String,
         section: &mut Section,
+        data: &Data,
         sites: &[Arc<Site>],
         known_updaters: &[Arc<Updater>],
     ) -> Result<Self> {
@@ -79,7 +83,8 @@ impl Cluster {
             (None, [only]) => only.clone(),
             _ => find(section.required("site")?, "sites", sites, |site| &site.id)?,
         };
-        Ok(Self { id, manager_name, site, updaters, cli, accounting_path })
+        let max_update_interval = data.max_update_interval;
+        Ok(Self { id, manager_name, site, updaters, cli, accounting_path, max_update_interval })
     }
 }
 

@@ -92,7 +92,7 @@ impl Config {
         root.node("clusters");
         root.refuse_unknown()?;
         let clusters = read_list(root, "clusters", |id, cluster| {
-            Cluster::read(id, cluster, &sites, &updaters)
+            Cluster::read(id, cluster, &data, &sites, &updaters)
         })?;
         Ok(Self { data, admin, api, sites, updaters, clusters })
     }

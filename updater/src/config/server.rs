@@ -55,7 +55,7 @@ impl Data {
             update_interval: read_duration(section, "update_interval")?
                 .unwrap_or(Duration::from_mins(15)),
             max_update_interval: read_duration(section, "max_update_interval")?
-                .unwrap_or(Duration::from_hours(1)),
+                .unwrap_or(Duration::from_hours(6)),
             update_from: update_from.transpose()?.flatten(),
             time_zone,
             retention_period: read_duration(section, "retention_period")?,

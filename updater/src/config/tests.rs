@@ -36,6 +36,7 @@ fn every_key_is_read() {
     assert_eq!((sites[1].country.name(), sites[1].carbon[0].name()), ("Norway", "owid"));
 
     assert_eq!(clusters[0].cli.path.as_deref(), Some(Path::new("/etc/jb/slurm/bin")));
+    assert_eq!(clusters[0].max_update_interval, Duration::from_hours(2));
     let order: Vec<_> = clusters[0].updaters.iter().map(|updater| &updater.id).collect();
     assert_eq!(order, ["second", "first"]);
 

@@ -64,10 +64,9 @@ fn by_day(
         own.values().for_each(|&part| energy += part);
         let facility = totals.energy(Component::Host) + totals.energy(Component::Gpu);
         // A query's emissions are not by slot, so the run's are shared as its slots' are.
-        let share = match (totals.headline_emissions(), whole.headline_emissions()) {
-            (Some(part), Some(all)) if all > 0.0 => Some(part / all),
-            _ => (day == date(end) && whole.headline_emissions().is_none_or(|all| all <= 0.0))
-                .then_some(1.0),
+        let share = match whole.headline_emissions().filter(|&all| all > 0.0) {
+            Some(all) => totals.headline_emissions().map(|part| part / all),
+            None => (day == date(end)).then_some(1.0),
         };
         let cost = totals.cost();
         usage.push((

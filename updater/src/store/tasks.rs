@@ -31,8 +31,8 @@ pub struct QueuedRun {
     pub was_running: bool,
 }
 
-const QUEUED: &str = "SELECT run, job_id, started, ended, slot, was_running FROM task_runs
-                      CROSS JOIN runs ON runs.id = run WHERE task = ?1";
+const QUEUED: &str = "SELECT run, job_id, started, ended, slot, was_running FROM task_runs";
+const OF_TASK: &str = "CROSS JOIN runs ON runs.id = run WHERE task = ?1";
 
 fn queued_run(row: &Row) -> rusqlite::Result<QueuedRun> {
     let (id, job_id, start, end, slot, was_running) = row.try_into()?;
@@ -41,14 +41,16 @@ fn queued_run(row: &Row) -> rusqlite::Result<QueuedRun> {
 
 /// Up to `limit` of the runs that wait for the earliest slot that any waits for.
 pub fn earliest(db: &Connection, task: i64, limit: u32) -> Result<Vec<QueuedRun>> {
-    let sql =
-        format!("{QUEUED} AND slot = (SELECT min(slot) FROM task_runs WHERE task = ?1) LIMIT ?2");
+    let sql = format!(
+        "{QUEUED} INDEXED BY task_runs_by_slot {OF_TASK}
+         AND slot = (SELECT min(slot) FROM task_runs WHERE task = ?1) LIMIT ?2"
+    );
     db.all(&sql, params![task, limit], queued_run)
 }
 
 /// Up to `limit` of the waiting runs, from the first after the run `after`.
 pub fn waiting(db: &Connection, task: i64, after: i64, limit: u32) -> Result<Vec<QueuedRun>> {
-    let sql = format!("{QUEUED} AND run > ?2 ORDER BY run LIMIT ?3");
+    let sql = format!("{QUEUED} {OF_TASK} AND run > ?2 ORDER BY run LIMIT ?3");
     db.all(&sql, params![task, after, limit], queued_run)
 }
 

@@ -8,6 +8,7 @@ mod resize;
 mod rows;
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 use jiff::Timestamp;
@@ -20,8 +21,6 @@ use super::rejects::Rejects;
 use super::{JobSource, Progress, Resume, Run, Sink};
 use crate::config::Cli;
 
-/// slurmdbd holds a whole answer in memory, so a backlog is read in slices of this many seconds.
-const SLICE: i64 = 6 * 3600;
 /// Records reach slurmdbd after the fact, so each window repeats this many seconds of the last.
 const OVERLAP: i64 = 300;
 const IDS_PER_CALL: usize = 500;
@@ -31,6 +30,8 @@ type TimesById = BTreeMap<u32, i64>;
 
 pub struct Slurm {
     commands: Commands,
+    /// slurmdbd holds a whole answer in memory, so a backlog is read in slices of this many seconds.
+    slice: i64,
     rejects: Rejects,
 }
 
@@ -70,8 +71,9 @@ impl Cursor {
 }
 
 impl Slurm {
-    pub fn new(cli: Cli) -> Self {
-        Self { commands: Commands(cli), rejects: Rejects::default() }
+    pub fn new(cli: Cli, slice: Duration) -> Self {
+        let slice = slice.as_secs().max(60).cast_signed();
+        Self { commands: Commands(cli), slice, rejects: Rejects::default() }
     }
 
     /// Streams the records of jobs that started, in the order of their submission.
@@ -135,7 +137,7 @@ impl JobSource for Slurm {
                 serde_json::from_str(text).context("the stored cursor is not one of Slurm's")?
             }
         };
-        let reach = Timestamp::from_second(last.until + SLICE)?.min(now);
+        let reach = Timestamp::from_second(last.until + self.slice)?.min(now);
         let until = reach.as_second();
         // The clock may have been set back.
         let from = last.from.min(until);
