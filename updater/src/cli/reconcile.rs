@@ -61,8 +61,9 @@ fn write_table(out: impl Write, balances: &[Balance], by: GroupBy) -> io::Result
     columns.extend(energies.into_iter().chain(times).map(|title| (title, Right)));
     let mut table = Table::new(out, &columns);
     for row in balances {
-        let energies =
-            [row.metered, row.jobs, row.unreported, row.idle, row.system, row.difference];
+        // Each counter is rounded to a millijoule, so less than a joule is no difference.
+        let difference = row.difference / 1000 * 1000;
+        let energies = [row.metered, row.jobs, row.unreported, row.idle, row.system, difference];
         let mut cells = vec![row.cluster_id.clone()];
         cells.extend(row.hostname.clone());
         cells.extend(energies.map(|energy| format::energy(kilowatt_hours(energy))));
