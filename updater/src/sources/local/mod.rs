@@ -138,6 +138,7 @@ fn parse(line: &[u8], owner: &Run) -> Result<Option<Run>> {
     }
     let Record { id, name, workdir, host, start, cpus, end } = serde_json::from_slice(line)?;
     ensure!(!id.is_empty(), "the id is empty");
+    ensure!(!host.contains([',', '[']), "the host is a list of hosts");
     let energy = end.as_ref().and_then(|end| end.energy);
     ensure!(energy.is_none_or(|energy| energy.joules >= 0.0), "the energy is negative");
     // As Slurm words them.

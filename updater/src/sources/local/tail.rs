@@ -10,6 +10,8 @@ use serde::{Deserialize, Serialize};
 use super::record::MAX_LINE_BYTES;
 
 const FINGERPRINT_BYTES: u64 = 1024;
+/// About half a million runs. No user's file, however large, holds up the others for long.
+const MAX_BYTES_A_READ: u64 = 256 << 20;
 
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]
 pub struct Position {
@@ -30,7 +32,7 @@ pub fn read(
         if is_same_file { last } else { Position::default() };
     file.seek(SeekFrom::Start(offset))?;
     // What is written from now on is left for the next read, so that this one ends.
-    let unread = file.metadata()?.len().saturating_sub(offset);
+    let unread = file.metadata()?.len().saturating_sub(offset).min(MAX_BYTES_A_READ);
     let mut reader = BufReader::new(file.take(unread));
     let mut line = Vec::new();
     loop {

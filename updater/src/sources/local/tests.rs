@@ -108,9 +108,10 @@ fn bad_lines_are_counted_once_and_spoil_no_other() {
     add_text(&log, &format!("\u{feff}{}\r\n\r\n", line("a")));
     add_text(&log, &format!("{}\n{{\"id\": \"cut", "x".repeat(3 << 20)));
     append(&log, &record("b")).unwrap();
+    append(&log, &Record { host: "n[0-999999]".to_owned(), ..record("c") }).unwrap();
     assert_eq!(reader.names(), ["a", "b"]);
     assert_eq!(reader.runs(), []);
-    assert_eq!(reader.source.rejected(), 2);
+    assert_eq!(reader.source.rejected(), 3);
 }
 
 #[test]
