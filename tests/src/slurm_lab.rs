@@ -1,8 +1,10 @@
 //! A real Slurm cluster: see `tests/lab/slurm.sh`.
 
 use std::os::unix::process::CommandExt;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::Command;
+
+use rustix::process::{Pid, kill_process, test_kill_process};
 
 use crate::process::{Signal, signal_when_orphaned, stdout_of};
 use crate::{binaries, cannot_run, wait_until};
@@ -85,16 +87,17 @@ impl SlurmLab {
     }
 
     pub fn stop_slurmdbd(&self) {
-        self.run("sacctmgr --immediate shutdown");
-        wait_until("slurmdbd to end", || !self.has_slurmdbd() && !Path::new(PID_FILE).exists());
+        // `sacctmgr shutdown` crashes the slurmdbd of 24.11.
+        let id = std::fs::read_to_string(PID_FILE).expect("the lab's slurmdbd runs");
+        let process = id.trim().parse().ok().and_then(Pid::from_raw).expect("it is a process id");
+        kill_process(process, Signal::TERM).expect("the lab's slurmdbd takes signals");
+        wait_until("slurmdbd to end", || test_kill_process(process).is_err());
     }
 
     pub fn start_slurmdbd(&self) {
         self.run("slurmdbd");
-        wait_until("slurmdbd to answer", || self.has_slurmdbd());
-    }
-
-    fn has_slurmdbd(&self) -> bool {
-        Command::new("sacct").output().is_ok_and(|output| output.status.success())
+        wait_until("slurmdbd to answer", || {
+            Command::new("sacct").output().is_ok_and(|output| output.status.success())
+        });
     }
 }

@@ -55,7 +55,7 @@ fn each_run_is_booked_once_and_the_books_add_up_to_the_meter() {
 
     // The database is also written while jobs run.
     run_a_job_that_is_suspended(&lab, &exporter, || _ = stdout_of(&mut update()));
-    run_one_job_of_each_kind(&lab);
+    run_one_job_of_each_kind(&lab, &exporter);
     let short_jobs = run_a_job_between_two_scrapes(&lab, &prometheus);
     drop(hardware);
     let fed = fed.iter().last().unwrap();
@@ -126,7 +126,7 @@ fn run_a_job_that_is_suspended(lab: &SlurmLab, exporter: &Exporter, meanwhile: i
     std::fs::write(lab.work().join("resumed"), "").unwrap();
 }
 
-fn run_one_job_of_each_kind(lab: &SlurmLab) {
+fn run_one_job_of_each_kind(lab: &SlurmLab, exporter: &Exporter) {
     let first_time = "[ -n \"$SLURM_RESTART_COUNT\" ] || { touch first-run; sleep 600; }; sleep 2";
     let requeued = lab.sbatch(User::Bob, "requeued", &["--requeue"], first_time);
     wait_until("the first run", || lab.work().join("first-run").exists());
@@ -135,7 +135,9 @@ fn run_one_job_of_each_kind(lab: &SlurmLab) {
     lab.sbatch(User::Alice, ODD_NAME, &["--comment=x|y\nz", "--account=chem"], "sleep 2");
     let shrink = "srun sleep 2; scontrol update jobid=$SLURM_JOB_ID NumNodes=1; sleep 2";
     lab.sbatch(User::Alice, "resized", &["--nodes=2"], shrink);
-    lab.sbatch(User::Bob, "busy", &[], "ulimit -t 2; while :; do :; done");
+    let burn = "(ulimit -t 2; while :; do :; done); \
+                cat /sys/fs/cgroup/cpuacct/slurm_*/*/job_$SLURM_JOB_ID/cpuacct.usage >burnt";
+    let busy = lab.sbatch(User::Bob, "busy", &[], burn);
     let never = lab.sbatch(User::Bob, "never", &["--begin=now+1hour"], "true");
     lab.run(&format!("scancel {never}"));
 
@@ -145,6 +147,17 @@ fn run_one_job_of_each_kind(lab: &SlurmLab) {
     wait_until("the job to queue again", || lab.run(&state) == "PENDING");
     lab.run(&format!("scontrol update jobid={requeued} starttime=now"));
     lab.await_empty_queue();
+
+    // Slurm removes a cgroup at once, and none of its last CPU time may go with it.
+    let burnt = std::fs::read_to_string(lab.work().join("burnt")).unwrap();
+    let burnt = burnt.trim().parse::<f64>().unwrap() / 1e9;
+    let joules = exporter.final_energy(busy.parse().unwrap());
+    let cpu = exporter.scrape().sum(series::UNIT_CPU, &[("uuid", &busy)]).unwrap();
+    assert!(cpu >= burnt - 1e-6, "the busy job burnt {burnt} s, and has {cpu} s");
+    assert!(
+        joules > burnt * WATTS_PER_BUSY_CPU,
+        "the busy job burnt {burnt} s, and has {joules} J"
+    );
 }
 
 /// Slurm may be slow to start a job, so this tries until no scrape saw one alive. Counts its tries.
@@ -212,9 +225,6 @@ fn check_runs(units: &[Value], short_jobs: usize) {
     let suspended = named("suspended")[0];
     let span = (number(&suspended["ended_at_ts"]) - number(&suspended["started_at_ts"])) / 1e3;
     assert!(number(&suspended["total_time_seconds"]["walltime"]) < span, "{suspended}");
-    // It burns two CPU seconds, beside its share of the floor.
-    let busy = joules(named("busy")[0]).unwrap();
-    assert!(busy > 2.0 * WATTS_PER_BUSY_CPU, "the busy job has {busy} J");
 }
 
 /// The lab's slurmdbd has `PrivateData=jobs`.
