@@ -13,6 +13,9 @@ const CARRY_SCRAPES: u8 = 3;
 /// A longer pause between two scrapes is an outage, and only this much of it counts as carrying.
 const LONGEST_SCRAPE_INTERVAL: Duration = Duration::from_secs(2 * 60);
 const LONGEST_OFFER: Duration = Duration::from_secs(7 * 24 * 3600);
+/// With more finished runs than this, two scrapes will do, which keeps a node that churns through
+/// jobs small, here and in Prometheus.
+const CROWD: usize = 2000;
 pub const DEFAULT_MAX_FINISHED: usize = 10_000;
 
 impl Ledger {
@@ -38,12 +41,15 @@ impl Ledger {
                 || ending.offered_millis >= millis(LONGEST_OFFER)
         });
 
+        let mut finished = self.runs.iter().filter(|run| run.is_final()).count();
+        finished -= self.let_go(finished.saturating_sub(CROWD), |_, ending| ending.scrapes > 1);
+
         // What was scraped goes first. Anyone can start local jobs, so they never displace others.
-        let finished = self.runs.iter().filter(|run| run.is_final()).count();
         let mut excess = finished.saturating_sub(max_finished);
         excess -= self.let_go(excess, |_, ending| ending.scrapes > 0);
         excess -= self.let_go(excess, |run, _| run.name.manager == Manager::Local);
         self.let_go(excess, |_, _| true);
+        self.runs.shrink_to(self.runs.len() * 4);
     }
 
     /// Removes up to `most` finished runs that `chosen` accepts, oldest first, and counts them.
