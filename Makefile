@@ -37,10 +37,12 @@ ifneq ($(RULE_TESTS),)
 endif
 
 # docs/performance.md has the results.
-.PHONY: bench bench-accuracy bench-updater
-bench: bench-accuracy bench-updater
+.PHONY: bench bench-exporter bench-accuracy bench-updater
+bench: bench-accuracy bench-exporter bench-updater
 bench-accuracy: install-test-tools
 	cargo run --release --locked -p joulebook-tests --bin accuracy-bench
+bench-exporter: install-test-tools
+	cargo run --release --locked -p joulebook-tests --bin exporter-bench
 bench-updater: install-test-tools
 	cargo run --release --locked -p joulebook-tests --bin updater-bench
 

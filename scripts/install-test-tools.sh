@@ -12,6 +12,7 @@ declare -A PACKAGES=(
   [munged]=munge
   [openssl]=openssl
   [prometheus]=prometheus
+  [prometheus-node-exporter]=prometheus-node-exporter
   [promtool]=prometheus
   [python3]=python3-venv
   [sacct]=slurm-client
