@@ -175,6 +175,10 @@ impl Summary {
                     format!("PUE: {value} for {origin}, included in energy, emissions and cost")
                 }
                 Kind::Carbon => format!("Carbon: {value} g/kWh, {origin}"),
+                Kind::MarketCarbon => format!("Market-based carbon: {value} g/kWh, {origin}"),
+                Kind::MarginalCarbon => {
+                    format!("Marginal rate, no footprint: {value} g/kWh, {origin}")
+                }
                 Kind::Price => format!("Price: {value} {currency}/kWh, {origin}"),
             };
             writeln!(out, "{}", harmless(&line))?;

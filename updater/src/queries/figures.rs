@@ -109,6 +109,7 @@ impl Totals {
             let kwh = if factor.kind == Kind::Pue { it } else { whole };
             let term = self.term(factor);
             term.slots += 1;
+            term.factor.status = term.factor.status.max(factor.status);
             term.kwh += kwh[0] + kwh[1];
             term.amount = [0, 1].map(|part| term.amount[part] + kwh[part] * factor.value);
         }
@@ -130,6 +131,24 @@ impl Totals {
     /// Grams, by the first provider that has a value for every slot.
     pub fn headline_emissions(&self) -> Option<f64> {
         self.grams_by_provider().next().map(|(_, [host, gpu])| host + gpu)
+    }
+
+    /// The provider behind [`Self::headline_emissions`].
+    pub fn headline_provider(&self) -> Option<&str> {
+        self.grams_by_provider().next().map(|(provider, _)| provider)
+    }
+
+    /// Grams by a kind that has one factor a slot, if every slot has it.
+    pub fn grams(&self, kind: Kind) -> Option<f64> {
+        self.total(kind, |_| true).map(|[host, gpu]| host + gpu)
+    }
+
+    /// The kilowatt-hours that PUE adds.
+    pub fn overhead(&self) -> f64 {
+        self.of_kind(Kind::Pue)
+            .map(|term| term.amount[0] + term.amount[1] - term.kwh)
+            .sum::<f64>()
+            .max(0.0)
     }
 
     /// The cost and its currency, if every slot has a price in the same one.
@@ -198,6 +217,7 @@ mod tests {
             value,
             currency: currency.into(),
             origin: "test".into(),
+            status: crate::store::factors::Status::Final,
         }
     }
 

@@ -2,6 +2,7 @@
 
 mod expiring;
 mod figures;
+mod footprint;
 mod reconcile;
 mod records;
 mod sampled;

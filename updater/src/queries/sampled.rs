@@ -67,6 +67,7 @@ pub fn overlay(unit: &mut Unit, sampled: &Sampled, has_counters: bool) {
     let by_rank = carbon.map(|factor| format!("{}_total", factor.provider));
     let headline =
         by_rank.chain(emissions.keys().cloned()).find(|name| emissions.contains_key(name));
+    unit.footprint.forget_provider();
     unit.emissions_gms = headline.and_then(|name| {
         EMISSIONS.iter().filter_map(|field| unit.metric(field.name(), &name)).reduce(|a, b| a + b)
     });

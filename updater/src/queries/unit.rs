@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use serde::Serialize;
 
 use super::Basis;
+use super::footprint::Footprint;
 use crate::accounting::Millis;
 use crate::store::factors::Factor;
 
@@ -49,6 +50,8 @@ pub struct Unit {
     /// Host and GPUs, by the headline provider.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub emissions_gms: Option<f64>,
+    #[serde(flatten)]
+    pub footprint: Footprint,
     /// Without PUE, by source.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub it_energy_kwh: BTreeMap<&'static str, f64>,

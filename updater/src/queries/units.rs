@@ -260,6 +260,7 @@ fn add_totals(unit: &mut Unit, totals: &Totals, components: BTreeSet<Component>)
         unit.currency = Some(currency.to_owned()).filter(|currency| !currency.is_empty());
     }
     unit.emissions_gms = totals.headline_emissions();
+    unit.footprint.add_totals(totals);
     unit.factors = totals.factors();
     unit.source = Some(unit.it_energy_kwh.keys().copied().collect::<Vec<_>>().join("+"));
 }
