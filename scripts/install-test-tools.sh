@@ -20,6 +20,7 @@ declare -A PACKAGES=(
   [slurmctld]=slurmctld
   [slurmd]=slurmd
   [slurmdbd]=slurmdbd
+  [systemd-socket-activate]=systemd
   [victoria-metrics]=victoria-metrics
 )
 

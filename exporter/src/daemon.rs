@@ -5,7 +5,6 @@ use std::thread;
 
 use anyhow::Context;
 use joulebook_common::web_server::WebServer;
-use rustix::thread::CapabilitySet;
 use sd_notify::NotifyState;
 use tokio::signal::unix::{SignalKind, signal};
 use tracing::{info, warn};
@@ -33,7 +32,7 @@ pub fn run(flags: &Flags) -> anyhow::Result<()> {
                 })
                 .ok()
         });
-    flags.security.drop_privileges(&flags.paths, CapabilitySet::empty())?;
+    flags.security.drop_privileges(&flags.paths, node.optional().capabilities())?;
 
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     runtime.block_on(async {

@@ -29,6 +29,8 @@ pub fn run(flags: &Flags) -> anyhow::Result<bool> {
         ));
     }
     findings.extend(node.hardware_findings());
+    findings.extend(node.optional().findings());
+    findings.push(flags.serve.finding());
     match print(&findings) {
         Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(error.into()),
         _ => Ok(!findings.iter().any(|finding| matches!(finding.status, Status::Broken { .. }))),

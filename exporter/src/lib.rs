@@ -1,6 +1,7 @@
 //! The node daemon: `units` and `meters` are read into the `ledger`, which `metrics` exposes.
 
 pub mod checkpoint;
+pub mod collectors;
 pub mod daemon;
 pub mod doctor;
 pub mod finding;

@@ -24,7 +24,7 @@ WRAPPER
 build_image() {
   local mirror=${MIRROR:-$(awk '/^URIs:/ {print $2; exit}' /etc/apt/sources.list.d/debian.sources)}
   local packages=systemd-sysv,udev,dbus,kmod,procps,linux-image-amd64,tiny-initramfs,iproute2,bpftool
-  packages+=,munge,slurmctld,slurmd,slurm-client,ipmitool,freeipmi-tools
+  packages+=,munge,slurmctld,slurmd,slurm-client,ipmitool,freeipmi-tools,ibverbs-utils,ibverbs-providers
   command -v mmdebstrap mke2fs | awk 'END {exit NR != 2}' ||
     apt-get install -qq -y --no-install-recommends mmdebstrap e2fsprogs
   mkdir -p "$guest"

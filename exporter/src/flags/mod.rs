@@ -11,6 +11,7 @@ use joulebook_common::energy::Watts;
 use joulebook_common::logging::LogFlags;
 
 pub use self::collectors::CollectorFlags;
+use crate::collectors::OptionalFlags;
 use crate::gpu::GpuFlags;
 use crate::ledger::DEFAULT_MAX_FINISHED;
 use crate::local_socket::SocketFlag;
@@ -53,6 +54,8 @@ pub struct Flags {
     pub serve: ServeFlags,
     #[command(flatten)]
     pub collectors: CollectorFlags,
+    #[command(flatten)]
+    pub optional: OptionalFlags,
     #[command(flatten)]
     pub meters: MeterFlags,
     #[command(flatten)]

@@ -21,7 +21,7 @@ pub struct Shown {
 
 impl Node {
     pub fn encode(&self, page: &mut Page) -> fmt::Result {
-        let hostname = if self.shown.empty_hostname { "" } else { &self.name.hostname };
+        let hostname = self.hostname_label();
         let labels = self.name.labels(self.ledger.epoch());
         let gpu_totals = self.gpus.totals().map(|(source, energy)| (source, Role::Booked, energy));
         books::encode(page, &self.name, &self.ledger, self.meters.totals().chain(gpu_totals))?;
@@ -51,7 +51,13 @@ impl Node {
                 .find(|unit| unit.key == key)
                 .map(|unit| compute_unit::labels(hostname, unit))
         })?;
+        self.optional.encode(page)?;
         system::encode_collectors(page, &self.collectors())
+    }
+
+    /// For the `ceems_*` series.
+    pub(super) fn hostname_label(&self) -> &str {
+        if self.shown.empty_hostname { "" } else { &self.name.hostname }
     }
 
     /// Each collector, whether it works, and how long its part of the latest tick took.
@@ -67,6 +73,7 @@ impl Node {
         );
         collectors.extend(self.meters.health().map(|(name, works)| (name, works, costs.meters)));
         collectors.extend(self.gpus.health().map(|works| ("gpu", works, costs.gpus)));
+        collectors.extend(self.optional.health());
         collectors.push(("checkpoint", self.checkpoint_health().unwrap_or(false), Duration::ZERO));
         collectors
     }

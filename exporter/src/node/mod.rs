@@ -11,6 +11,7 @@ use std::time::{Duration, Instant, SystemTime};
 
 use joulebook_common::energy::Watts;
 
+use crate::collectors::{Collectors, Job};
 use crate::finding::Finding;
 use crate::flags::Flags;
 use crate::gpu::{GpuFlags, Gpus};
@@ -45,6 +46,7 @@ pub struct Node {
     local: LocalJobs,
     meters: Meters,
     gpus: Gpus,
+    optional: Collectors,
     controller: Controller,
     ledger: Ledger,
     persistence: Option<Persistence>,
@@ -92,6 +94,7 @@ impl Node {
         }
         node.name.cluster = flags.cluster_name.clone().or_else(slurm::cluster_name);
         node.shown = collectors.shown();
+        node.optional = Collectors::new(&flags.optional, paths, node.hostname_label());
         node.configured_floor = flags.idle_watts;
         node.max_finished = flags.max_finished;
         Ok(node)
@@ -120,6 +123,7 @@ impl Node {
             local: LocalJobs::new(&paths.procfs),
             meters,
             gpus,
+            optional: Collectors::default(),
             controller: Controller::new(),
             ledger: Ledger::new(system::unix_millis(SystemTime::now())),
             persistence: None,
@@ -135,6 +139,7 @@ impl Node {
     pub fn start(&mut self) {
         self.meters.start();
         self.gpus.start();
+        self.optional.start();
         self.tick(true);
     }
 
@@ -163,6 +168,7 @@ impl Node {
             );
         }
         self.save_for_scrape();
+        self.optional.prepare_scrape();
     }
 
     fn tick(&mut self, thorough: bool) {
@@ -219,6 +225,7 @@ impl Node {
 
         self.ledger.close_ended(|key| self.gpus.owes(key));
         self.ledger.expire(elapsed, self.max_finished);
+        self.optional.follow(self.cgroup_jobs());
 
         self.due = since_boot + if stirred { FOLLOW_UP } else { TICK_INTERVAL };
         runs_changed
@@ -227,6 +234,17 @@ impl Node {
     /// The running jobs of every manager.
     fn units(&self) -> impl Iterator<Item = Unit<'_>> {
         self.cgroups.iter().flat_map(CgroupJobs::units).chain(self.local.units())
+    }
+
+    fn cgroup_jobs(&self) -> impl Iterator<Item = Job> {
+        self.cgroups.iter().flat_map(CgroupJobs::places).filter_map(|(key, place)| {
+            let name = &self.ledger.run(key)?.name;
+            Some(Job { key, manager: name.manager, uuid: name.uuid.clone()?, place: place.clone() })
+        })
+    }
+
+    pub fn optional(&self) -> &Collectors {
+        &self.optional
     }
 
     pub fn cgroups(&self) -> Option<&CgroupJobs> {

@@ -114,3 +114,10 @@ impl Cgroup {
             .collect()
     }
 }
+
+impl Place {
+    /// The processes in this cgroup and below it.
+    pub fn pids(&self, cgroupfs: &Path) -> Vec<i32> {
+        Cgroup::new(cgroupfs.into(), self.clone()).pids()
+    }
+}

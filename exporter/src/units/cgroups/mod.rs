@@ -19,6 +19,7 @@ use serde::{Deserialize, Serialize};
 use tracing::warn;
 
 pub use hierarchy::{Controller, Place, Version};
+pub use readings::cpu_ranges;
 pub use scanner::Folder;
 
 use self::files::Cgroup;
@@ -325,11 +326,6 @@ impl CgroupJobs {
     pub fn named_runs(&self) -> impl Iterator<Item = (RunKey, Option<PathBuf>)> {
         let named = self.jobs.values().filter(|job| job.followed.name.uuid.is_some());
         named.filter_map(|job| Some((job.followed.key?, job.cgroup.v2_folder())))
-    }
-
-    /// The processes of the job at `place`.
-    pub fn pids(&self, place: &Place) -> Vec<i32> {
-        self.jobs.get(place).map(|job| job.cgroup.pids()).unwrap_or_default()
     }
 
     /// Whether a process belongs to one of the jobs, going by its `/proc/<pid>/cgroup`.

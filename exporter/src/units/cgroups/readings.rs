@@ -1,5 +1,6 @@
 //! What a cgroup's files say about CPU time and memory.
 
+use std::ops::RangeInclusive;
 use std::time::Duration;
 
 use super::files::{Cgroup, Name, Unread};
@@ -108,11 +109,18 @@ pub(super) fn limit(text: &str) -> Option<Option<u64>> {
     }
 }
 
-/// The size of a list such as `0-3,8`.
-fn count_cpus(list: &str) -> Option<u32> {
-    list.trim_ascii().split(',').try_fold(0u32, |count, range| {
+/// The parts of a list such as `0-3,8`, with `None` for one that is not understood.
+pub fn cpu_ranges(list: &str) -> impl Iterator<Item = Option<RangeInclusive<u32>>> {
+    list.trim_ascii().split(',').map(|range| {
         let (first, last) = range.split_once('-').unwrap_or((range, range));
-        let others = last.parse::<u32>().ok()?.checked_sub(first.parse().ok()?)?;
+        Some(first.parse().ok()?..=last.parse().ok()?)
+    })
+}
+
+fn count_cpus(list: &str) -> Option<u32> {
+    cpu_ranges(list).try_fold(0u32, |count, range| {
+        let (first, last) = range?.into_inner();
+        let others = last.checked_sub(first)?;
         count.checked_add(others)?.checked_add(1)
     })
 }

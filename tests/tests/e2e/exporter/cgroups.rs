@@ -10,7 +10,7 @@ use joulebook_tests::{assert_near, wait_until};
 use rustix::process::Signal;
 use tempfile::TempDir;
 
-use super::{Auditor, of_job};
+use super::{Auditor, of_job, through};
 
 const WORK: &str = "i=0; while [ $i -lt 150000 ]; do i=$((i+1)); done";
 const SLEEP: &str = "exec sleep 600";
@@ -96,13 +96,7 @@ fn scrapes_hold_through_churn_and_thousands_of_child_cgroups_with_few_open_files
     else {
         return;
     };
-    let plain = command(&cgroups, &folder);
-    let mut limited = Command::new("prlimit");
-    limited
-        .arg("--nofile=64")
-        .arg(plain.get_program())
-        .args(plain.get_args())
-        .arg("--no-collector.local");
+    let mut limited = through(&["prlimit", "--nofile=64"], &command(&cgroups, &folder));
     let (exporter, mut auditor) = (Exporter::start(&mut limited), Auditor::default());
 
     let _sleepers: Vec<_> =

@@ -1,10 +1,9 @@
 //! How jobs are found and what they hold, on a simulated node.
 
 use std::fs;
-use std::io::{Read, Write};
+use std::io::Read;
 use std::os::unix::fs::PermissionsExt;
 use std::path::PathBuf;
-use std::process::{Command, Stdio};
 
 use joulebook_common::series::{NODE_ENERGY, UNIT_ACCOUNTED, UNIT_END, UNIT_ENERGY};
 use joulebook_tests::exporter::Exporter;
@@ -13,7 +12,7 @@ use joulebook_tests::node::{CPUS, Cgroups, IDLE_WATTS, Job, MEMORY, Node};
 use joulebook_tests::process::stdout_of;
 use joulebook_tests::{net, wait_until};
 
-use super::{Auditor, of_job};
+use super::{Auditor, assert_clean, of_job};
 
 fn scope(node: &Node) -> PathBuf {
     node.root().join("cgroup/system.slice/node1_slurmstepd.scope")
@@ -147,21 +146,7 @@ fn the_page_is_clean_but_for_names_that_ceems_fixed_and_has_its_families() {
     assert_eq!(scrape.sum("ceems_cpu_count", &[]), Some(CPUS.into()));
     assert_eq!(scrape.sum("ceems_meminfo_MemTotal_bytes", &[]), Some(MEMORY as f64));
 
-    let page = net::get(&format!("http://{}/metrics", exporter.address)).unwrap();
-    let mut promtool = Command::new("promtool");
-    let mut promtool = promtool
-        .args(["check", "metrics"])
-        .stdin(Stdio::piped())
-        .stderr(Stdio::piped())
-        .spawn()
-        .unwrap();
-    promtool.stdin.take().unwrap().write_all(page.as_bytes()).unwrap();
-    let complaints = String::from_utf8(promtool.wait_with_output().unwrap().stderr).unwrap();
-    let fixed_by_ceems = |line: &str| {
-        line.starts_with("ceems_")
-            && (line.contains("\"_count\" suffix") || line.contains("camelCase"))
-    };
-    assert!(complaints.lines().all(fixed_by_ceems), "{complaints}");
+    assert_clean(&exporter);
 }
 
 #[test]

@@ -1,0 +1,98 @@
+//! Each job's RDMA queues and memory regions, and each port's traffic.
+
+mod netlink;
+
+use std::collections::{BTreeMap, HashMap};
+use std::io;
+
+use joulebook_common::manager::Manager;
+
+use self::netlink::{Kind, Resource};
+use super::Job;
+use super::family::{Family, job_labels, labels};
+use super::infiniband::{Ports, TRAFFIC};
+use super::worker::Collector;
+use crate::finding::{Finding, Status};
+use crate::paths::Paths;
+
+/// A family's name and help, its resource, and what it takes of their number and summed size.
+type Gauge = (&'static str, &'static str, Kind, fn(Held) -> u64);
+
+const GAUGES: [Gauge; 5] = [
+    ("qps_active", "A job's queue pairs.", Kind::QueuePair, |held| held.count),
+    ("cqs_active", "A job's completion queues.", Kind::CompletionQueue, |held| held.count),
+    ("mrs_active", "A job's memory regions.", Kind::MemoryRegion, |held| held.count),
+    ("cqe_len_active", "Entries in its completion queues.", Kind::CompletionQueue, |it| it.size),
+    ("mrs_len_active", "Bytes in its memory regions.", Kind::MemoryRegion, |held| held.size),
+];
+
+#[derive(Clone, Copy, Default)]
+struct Held {
+    count: u64,
+    size: u64,
+}
+
+pub(super) struct Rdma {
+    paths: Paths,
+    hostname: String,
+}
+
+impl Rdma {
+    pub fn new(paths: &Paths, hostname: &str) -> Self {
+        Self { paths: paths.clone(), hostname: hostname.to_owned() }
+    }
+
+    fn of_jobs(&self, jobs: &[Job]) -> io::Result<Vec<Family>> {
+        // A node has many thousands of resources, so they are summed as they come.
+        let (mut owners, mut held) = (None, BTreeMap::<_, Held>::new());
+        netlink::each_resource(|device, Resource { kind, pid, port, size }| {
+            let owners = owners.get_or_insert_with(|| self.owners(jobs));
+            if let Some(&job) = owners.get(&pid) {
+                let sum = held.entry((kind, job, device.clone(), port)).or_default();
+                *sum = Held { count: sum.count + 1, size: sum.size.saturating_add(size) };
+            }
+        })?;
+        let family = |&(name, help, wanted, value): &Gauge| {
+            let of_kind = held.iter().filter(|((kind, ..), _)| *kind == wanted);
+            let series = of_kind.map(|((_, job, device, port), &held)| {
+                let port = port.map(|port| port.to_string()).unwrap_or_default();
+                let job = job_labels(&self.hostname, &jobs[*job]).into_iter();
+                (labels(job.chain([("device", &**device), ("port", &port)])), value(held) as f64)
+            });
+            Family::new(format_args!("rdma_{name}"), help, series)
+        };
+        Ok(GAUGES.iter().map(family).collect())
+    }
+
+    /// From a process to its job's index.
+    fn owners(&self, jobs: &[Job]) -> HashMap<i32, usize> {
+        let pids = |(index, job): (usize, &Job)| {
+            job.place.pids(&self.paths.cgroupfs).into_iter().map(move |pid| (pid, index))
+        };
+        jobs.iter().enumerate().flat_map(pids).collect()
+    }
+}
+
+impl Collector for Rdma {
+    type Output = Vec<Family>;
+    const NAME: &str = "rdma";
+
+    fn read(&mut self, jobs: &[Job]) -> (Vec<Family>, Finding) {
+        let node = [("hostname", self.hostname.as_str()), ("manager", Manager::Slurm.name())];
+        let ports = Ports::list(&self.paths.sysfs, &node);
+        let (mut families, mut finding) =
+            (ports.families(Self::NAME, TRAFFIC), ports.finding(Self::NAME));
+        // Without an adapter, opening the socket would only make the kernel load a module.
+        if finding.status == Status::Found {
+            match self.of_jobs(jobs) {
+                Ok(of_jobs) => families.extend(of_jobs),
+                Err(error) => {
+                    let detail = format!("the kernel does not list RDMA resources: {error}");
+                    let cure = "add AF_NETLINK to the unit's RestrictAddressFamilies=";
+                    finding = Finding::broken(Self::NAME, detail, cure);
+                }
+            }
+        }
+        (families, finding)
+    }
+}
