@@ -22,6 +22,7 @@ pub fn read<const N: usize>(
     delimiter: &str,
     mut each: impl FnMut(Result<[&str; N]>) -> Result<()>,
 ) -> Result<()> {
+    let finder = memchr::memmem::Finder::new(delimiter);
     let mut line = Vec::new();
     let mut row = String::new();
     // Where each field of `row` ends.
@@ -32,10 +33,12 @@ pub fn read<const N: usize>(
             ensure!(row.is_empty(), "sacct's output ends in the middle of a row");
             return Ok(());
         }
-        let line = String::from_utf8_lossy(&line);
+        // The strict check is far faster.
+        let line =
+            str::from_utf8(&line).map_or_else(|_| String::from_utf8_lossy(&line), Into::into);
         let line_start = row.len();
         let earlier = ends.len();
-        ends.extend(line.match_indices(delimiter).map(|(at, _)| line_start + at));
+        ends.extend(finder.find_iter(line.as_bytes()).map(|at| line_start + at));
         row.push_str(&line);
         ensure!(row.len() < MAX_ROW_BYTES, "sacct gave a row of {MAX_ROW_BYTES} bytes or more");
         if ends.len() > N && earlier > 0 {
