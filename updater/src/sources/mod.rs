@@ -13,6 +13,7 @@ use jiff::Timestamp;
 use joulebook_common::energy::Microjoules;
 use joulebook_common::manager::Manager;
 use joulebook_common::source::Source;
+use nix::unistd::User;
 
 use self::hostlist::Hostlist;
 use crate::config::Cluster;
@@ -125,6 +126,6 @@ pub fn open(cluster: &Cluster) -> Result<Box<dyn JobSource>> {
 
 /// The number itself where the system knows no such user.
 fn user_name(uid: u32) -> String {
-    let user = uzers::get_user_by_uid(uid);
-    user.map_or_else(|| uid.to_string(), |user| user.name().to_string_lossy().into_owned())
+    let user = User::from_uid(uid.into()).ok().flatten();
+    user.map_or_else(|| uid.to_string(), |user| user.name)
 }

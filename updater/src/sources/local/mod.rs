@@ -14,6 +14,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 use jiff::Timestamp;
 use joulebook_common::energy::Microjoules;
+use nix::unistd::{Group, User};
 use rustix::fs::OFlags;
 
 pub use self::record::{End, Energy, Exit, Record, append, path_of};
@@ -122,9 +123,9 @@ impl JobSource for Local {
 fn owner_of(file: &File) -> Result<Run> {
     let uid = file.metadata()?.uid();
     // A file's own group may be its folder's.
-    let gid = uzers::get_user_by_uid(uid).map(|user| user.primary_group_id());
-    let group = gid.and_then(uzers::get_group_by_gid);
-    let group = group.map(|group| group.name().to_string_lossy().into_owned()).unwrap_or_default();
+    let gid = User::from_uid(uid.into()).ok().flatten().map(|user| user.gid.as_raw());
+    let group = gid.and_then(|gid| Group::from_gid(gid.into()).ok().flatten());
+    let group = group.map(|group| group.name).unwrap_or_default();
     let user = super::user_name(uid);
     // Members of a project see its totals, so users share none.
     Ok(Run { project: user.clone(), user, uid: Some(uid), group, gid, ..Run::default() })
