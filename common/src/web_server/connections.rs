@@ -74,13 +74,15 @@ impl Table {
         self.entries.values().map(|entry| entry.stage)
     }
 
-    /// Among the `eligible` connections, closes the idlest of the address that has the most.
+    /// Among the `eligible` connections, closes the idlest of the largest crowd. An address has
+    /// two: those that have got nowhere yet, and the rest. A flood of either spares the other.
     fn evict(&mut self, eligible: impl Fn(Stage) -> bool) -> bool {
         let candidates = || self.entries.iter().filter(|(_, entry)| eligible(entry.stage));
-        let mut held = HashMap::<IpAddr, usize>::new();
-        candidates().for_each(|(_, entry)| *held.entry(entry.peer).or_default() += 1);
-        let victim = candidates().min_by_key(|(_, entry)| {
-            (Reverse(held[&entry.peer]), entry.stage == Stage::Answering, entry.progressed)
+        let crowd = |id: u64, entry: &Entry| (entry.peer, entry.progressed == id);
+        let mut sizes = HashMap::<_, usize>::new();
+        candidates().for_each(|(&id, entry)| *sizes.entry(crowd(id, entry)).or_default() += 1);
+        let victim = candidates().min_by_key(|&(&id, entry)| {
+            (Reverse(sizes[&crowd(id, entry)]), entry.stage == Stage::Answering, entry.progressed)
         });
         victim.map(|(&id, _)| id).and_then(|id| self.entries.remove(&id)).is_some()
     }
@@ -184,7 +186,7 @@ impl Drop for Seat {
     }
 }
 
-/// A stream that tells its seat how the reply is getting on.
+/// A stream that tells its seat how the handshake or reply is getting on.
 pub(super) struct Watched<'a, S> {
     stream: S,
     seat: &'a Seat,
@@ -260,6 +262,15 @@ mod tests {
         seats[2].note_progress();
         let _newcomer = connections.seat([127, 0, 0, 3].into());
         assert_eq!(open(&seats), [0, 1, 2]);
+    }
+
+    #[test]
+    fn a_flood_of_silent_connections_spares_a_handshake_from_the_same_address() {
+        let limits = Limits { connections: 4, requests: 9, reply_bytes: 9 };
+        let (connections, seats) = seats(limits, &[1]);
+        seats[0].note_progress();
+        let _flood = [0; 20].map(|_| connections.seat([127, 0, 0, 1].into()));
+        assert_eq!(open(&seats), [0]);
     }
 
     #[test]

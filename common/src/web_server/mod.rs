@@ -177,7 +177,7 @@ where
     async fn serve(&self, stream: TcpStream, seat: &Seat) -> Result<(), BoxedError> {
         stream.set_nodelay(true)?;
         rustix::net::sockopt::set_tcp_user_timeout(&stream, STALL_TIMEOUT.as_millis() as u32)?;
-        let mut settings = self.settings.clone();
+        let (stream, mut settings) = (seat.watch(stream), self.settings.clone());
         let tls = settings.borrow_and_update().tls.clone();
         let Some(tls) = tls else {
             return self.speak_http(stream, seat, std::future::pending()).await;
@@ -204,7 +204,7 @@ where
         http.timer(TokioTimer::new()).header_read_timeout(IDLE_TIMEOUT);
         // Without `writev`, each connection would keep a copy of its largest reply.
         http.max_buf_size(MAX_HEAD_BYTES).writev(true);
-        let mut connection = pin!(http.serve_connection(TokioIo::new(seat.watch(stream)), service));
+        let mut connection = pin!(http.serve_connection(TokioIo::new(stream), service));
         tokio::select! {
             biased;
             () = outdated => connection.as_mut().graceful_shutdown(),
@@ -219,6 +219,8 @@ where
         seat: &Seat,
     ) -> Response<Either<B, Full<Bytes>>> {
         seat.note_progress();
+        // A client that sends many requests at once takes turns with the others.
+        tokio::task::yield_now().await;
         let settings = self.settings();
         let mut response = match settings.refusal(request.headers()).await {
             Some(refusal) => refusal.map(Either::Right),

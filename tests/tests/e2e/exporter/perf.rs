@@ -4,9 +4,10 @@ use std::fs;
 use std::process::Command;
 
 use joulebook_tests::exporter::Exporter;
-use joulebook_tests::process::Daemon;
+use joulebook_tests::process::{Daemon, stdout_of};
 use joulebook_tests::real_cgroups::{RealCgroups, V1_CONTROLLERS};
-use joulebook_tests::{assert_near, wait_until};
+use joulebook_tests::slurm_lab::{SlurmLab, User};
+use joulebook_tests::{assert_near, cannot_run, wait_for, wait_until};
 use rustix::process::Signal;
 use rustix::thread::CapabilitySet;
 use tempfile::TempDir;
@@ -15,6 +16,17 @@ use super::{Auditor, of_job, status_of, through, works};
 
 const FAULTS: &str = "ceems_perf_page_faults_total";
 const SLEEP: &str = "exec sleep 600";
+
+fn may_count() -> bool {
+    let held = rustix::thread::capabilities(None).unwrap().permitted;
+    let paranoia = fs::read_to_string("/proc/sys/kernel/perf_event_paranoid").unwrap_or_default();
+    let allowed = held.contains(CapabilitySet::PERFMON | CapabilitySet::SYS_PTRACE)
+        && paranoia.trim().parse().is_ok_and(|level: i32| level <= 2);
+    if !allowed {
+        cannot_run("it needs CAP_PERFMON, CAP_SYS_PTRACE and kernel.perf_event_paranoid <= 2");
+    }
+    allowed
+}
 
 fn command(cgroups: &RealCgroups, folder: &TempDir) -> Command {
     let mut command = Exporter::command(folder.path());
@@ -42,6 +54,9 @@ fn faults_in_procfs(process: &Daemon) -> f64 {
 
 #[test]
 fn a_jobs_short_lived_processes_are_counted_once_under_both_versions() {
+    if !may_count() {
+        return;
+    }
     for (cgroups, v1) in [(RealCgroups::v2(), false), (RealCgroups::v1(&V1_CONTROLLERS), true)] {
         let (Some(cgroups), folder) = (cgroups, TempDir::new().unwrap()) else { continue };
         let (exporter, mut auditor) =
@@ -87,7 +102,39 @@ fn a_jobs_short_lived_processes_are_counted_once_under_both_versions() {
 }
 
 #[test]
+fn real_slurms_tasks_are_counted_once_under_cgroup_v1() {
+    if !may_count() {
+        return;
+    }
+    let (Some(lab), folder) = (SlurmLab::enter(), TempDir::new().unwrap()) else { return };
+    let exporter =
+        Exporter::start(Exporter::command(folder.path()).arg("--collector.perf.software-events"));
+    let gate = lab.work().join("gate");
+    stdout_of(Command::new("mkfifo").args(["-m", "666"]).arg(&gate));
+    // The task says how many faults its children have had, before and after its work.
+    let task = "faults() { cut -d\\  -f11 /proc/$$/stat > faults; }; faults; read _ < gate; \
+                for i in $(seq 500); do /bin/true; done; faults; touch done; exec sleep 600";
+    let id = lab.sbatch(User::Alice, "counted", &[], &format!("srun sh -c '{task}'"));
+    let reported =
+        || fs::read_to_string(lab.work().join("faults")).ok()?.trim().parse::<f64>().ok();
+    let before = wait_for("the task starts", reported);
+    let mut auditor = Auditor::default();
+    // Counters are opened after a tick, and a scrape is one.
+    let [.., counted] =
+        [0; 3].map(|_| of_job(&auditor.wait_for(&exporter, FAULTS, &id, 0.0), FAULTS, &id));
+
+    fs::write(gate, "\n").unwrap();
+    wait_until("its work is done", || lab.work().join("done").exists());
+    let (expected, counted) = (reported().unwrap() - before, counted.unwrap());
+    let scrape = auditor.wait_for(&exporter, FAULTS, &id, counted + 0.9 * expected);
+    assert_near("faults", of_job(&scrape, FAULTS, &id).unwrap() - counted, expected, 0.3);
+}
+
+#[test]
 fn only_jobs_that_opt_in_and_only_the_events_named_are_counted() {
+    if !may_count() {
+        return;
+    }
     let (Some(cgroups), folder) = (RealCgroups::v2(), TempDir::new().unwrap()) else { return };
     let flags = ["--collector.perf.env-var=COUNT", "--collector.perf.software-profilers=PageFault"];
     let exporter = Exporter::start(command(&cgroups, &folder).args(flags));
@@ -101,6 +148,9 @@ fn only_jobs_that_opt_in_and_only_the_events_named_are_counted() {
 
 #[test]
 fn jobs_beyond_the_open_files_have_no_series_and_the_scrape_says_so() {
+    if !may_count() {
+        return;
+    }
     let (Some(cgroups), folder) = (RealCgroups::v2(), TempDir::new().unwrap()) else { return };
     let _processes: Vec<_> =
         (0..40).inspect(|&id| cgroups.add_job(id)).map(|id| cgroups.start(id, SLEEP)).collect();
