@@ -7,7 +7,7 @@ use rusqlite::Connection;
 use serde::{Serialize, Serializer};
 
 use crate::accounting::{DAY, HOUR, Millijoules, Millis, SCRAPE_GAP, Slot, Window, kilowatt_hours};
-use crate::store::{Select, cursors, series};
+use crate::store::{Select, cursors, node_slots, series};
 
 /// A node that has been silent for longer is taken to be gone, and no longer counts as unmeasured.
 const RETIRED_AFTER: Millis = 30 * DAY;
@@ -24,7 +24,7 @@ pub struct Balance {
     pub cluster_id: String,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub hostname: Option<String>,
-    /// The period, widened to whole slots.
+    /// The period, widened to whole slots, or to whole days where those are all that is kept.
     pub from_ts: Millis,
     pub to_ts: Millis,
     #[serde(rename = "metered_kwh", serialize_with = "in_kwh")]
@@ -129,7 +129,7 @@ fn balances(
     let last_booked = Slot(db.query_row(sql, [], |row| row.get(0))?).start();
     let latest = readings_until.values().copied().fold(last_booked, Millis::max);
     let last = (period.end - 1).min(latest).max(period.start);
-    let slots = Slot::containing(period.start)..=Slot::containing(last);
+    let slots = node_slots::widen(db, Slot::containing(period.start)..=Slot::containing(last))?;
     let period = Window { start: slots.start().start(), end: slots.end().end() };
     let (mut nodes, node_of_ledger) = nodes(db, period)?;
 

@@ -4,7 +4,7 @@ use anyhow::Result;
 use rusqlite::{Connection, params};
 
 use super::{Packed, Select, Writer};
-use crate::accounting::{Changes, Ledger, LedgerKey, Millis, NodeSlot, Slot, Window};
+use crate::accounting::{Changes, Ledger, LedgerKey, Millis, NodeSlot, Window};
 
 /// The moment up to which a ledger's books are final, if it has any.
 pub fn settled_until(db: &Connection, key: &LedgerKey) -> Result<Option<Millis>> {
@@ -82,37 +82,5 @@ impl Writer<'_> {
         let sql = "SELECT job_id FROM series WHERE run IS NULL AND ledger = ?";
         let jobs: Vec<String> = self.db.all(sql, [ledger], |row| row.get(0))?;
         jobs.iter().try_for_each(|job| self.join_job(job))
-    }
-
-    fn change_node(&self, ledger: i64, slot: Slot, change: &NodeSlot) -> Result<()> {
-        self.execute(
-            "INSERT INTO node_slots VALUES (?,?,?,?,?,?,?,?,?,?,?,?,?) ON CONFLICT DO UPDATE SET
-                metered_mj = metered_mj + excluded.metered_mj,
-                jobs_host_mj = jobs_host_mj + excluded.jobs_host_mj,
-                jobs_gpu_mj = jobs_gpu_mj + excluded.jobs_gpu_mj,
-                idle_host_mj = idle_host_mj + excluded.idle_host_mj,
-                idle_gpu_mj = idle_gpu_mj + excluded.idle_gpu_mj,
-                system_host_mj = system_host_mj + excluded.system_host_mj,
-                system_gpu_mj = system_gpu_mj + excluded.system_gpu_mj,
-                measured_ms = measured_ms + excluded.measured_ms,
-                modelled_ms = modelled_ms + excluded.modelled_ms,
-                unresolved_ms = unresolved_ms + excluded.unresolved_ms,
-                gap_ms = gap_ms + excluded.gap_ms",
-            [
-                slot.0,
-                ledger,
-                change.metered(),
-                change.jobs.host,
-                change.jobs.gpu,
-                change.idle.host,
-                change.idle.gpu,
-                change.system.host,
-                change.system.gpu,
-                change.measured,
-                change.modelled,
-                change.unresolved,
-                change.gap,
-            ],
-        )
     }
 }

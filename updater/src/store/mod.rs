@@ -6,6 +6,7 @@ pub mod expired;
 pub mod factors;
 mod joins;
 pub mod ledgers;
+pub mod node_slots;
 mod open;
 pub mod runs;
 pub mod sampled;

@@ -89,15 +89,16 @@ pub fn unreported_jobs(
     limit: u32,
 ) -> Result<Vec<(String, Millis)>> {
     db.all(
-        "SELECT job_id, min(started) FROM series INDEXED BY series_without_run
-         CROSS JOIN ledger_clusters ON ledger_clusters.ledger = series.ledger AND cluster = ?
-         CROSS JOIN ledgers ON ledgers.id = series.ledger
+        "SELECT job_id, min(started) FROM ledgers INDEXED BY ledgers_by_reading
+         CROSS JOIN ledger_clusters ON ledger_clusters.ledger = ledgers.id AND cluster = ?1
          CROSS JOIN clusters ON clusters.id = cluster
+         CROSS JOIN series INDEXED BY series_without_run ON series.ledger = ledgers.id
          CROSS JOIN names ON names.id = series.manager AND names.text = clusters.manager
-         WHERE run IS NULL AND started BETWEEN ? AND ? AND NOT ambiguous
+         WHERE ledgers.read_until >= ?2
+           AND run IS NULL AND started BETWEEN ?2 AND ?3 AND NOT ambiguous
            AND ('' IN (ledgers.manager_cluster, clusters.manager_cluster)
                 OR ledgers.manager_cluster = clusters.manager_cluster COLLATE NOCASE)
-         GROUP BY job_id ORDER BY 2 DESC LIMIT ?",
+         GROUP BY job_id ORDER BY 2 DESC LIMIT ?4",
         params![cluster, period.start, period.end, limit],
         |row| row.try_into(),
     )

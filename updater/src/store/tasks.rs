@@ -71,10 +71,10 @@ pub fn done_until(db: &Connection, tasks: &[i64]) -> Result<Millis> {
 
 /// The time of the newest reading from any exporter that a task's cluster can have.
 pub fn last_scrape(db: &Connection, task: i64) -> Result<Option<Millis>> {
-    let sql =
-        "SELECT max(read_until) FROM ledger_clusters CROSS JOIN ledgers ON ledgers.id = ledger
-               WHERE cluster = (SELECT cluster FROM tasks WHERE id = ?)";
-    Ok(db.query_row(sql, [task], |row| row.get(0))?)
+    let sql = "SELECT read_until FROM ledgers CROSS JOIN ledger_clusters ON ledger = ledgers.id
+               WHERE cluster = (SELECT cluster FROM tasks WHERE id = ?)
+               ORDER BY read_until DESC LIMIT 1";
+    db.first(sql, [task], |row| row.get(0))
 }
 
 /// Other runs with a run's job id, and such jobs on other clusters' nodes, reported or not.

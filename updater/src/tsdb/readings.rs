@@ -12,7 +12,7 @@ use crate::accounting::{Counter, LedgerKey, Millis, Reading, SeriesKey, SeriesRe
 
 /// Ledgers in one query. It bounds our memory and the engine's, and keeps a query's text under
 /// VictoriaMetrics's 16 kB.
-pub const LEDGERS_PER_QUERY: usize = 250;
+pub const LEDGERS_PER_QUERY: usize = 100;
 
 /// No real counter gets here, and sums of smaller ones cannot overflow.
 const MAX_COUNT: f64 = 1e17;

@@ -10,7 +10,7 @@ use crate::accounting::{
     Changes, DAY, Ledger, LedgerKey, MINUTE, Millis, Reading, SCRAPE_GAP, Slot, Window,
 };
 use crate::config::{Cluster, Updater};
-use crate::store::{cursors, ledgers};
+use crate::store::{cursors, ledgers, node_slots};
 use crate::tsdb::{Client, LEDGERS_PER_QUERY};
 
 /// How long after a slot's end its samples are taken to have reached the engine.
@@ -78,6 +78,7 @@ impl Readings {
         while cursor < goal {
             cursor = reader.settle_next(Slot::containing(cursor), goal)?;
             move_cursor(cursor, cursor)?;
+            node_slots::thin(&books.store, &books.config.data.time_zone)?;
             report(fraction_done(backlog, cursor));
         }
         let silent = Window { start: goal - AWAIT_LATE_SAMPLES, end: goal - SCRAPE_GAP };
