@@ -44,7 +44,7 @@ bench-accuracy: install-test-tools
 bench-exporter: install-test-tools
 	cargo run --release --locked -p joulebook-tests --bin exporter-bench
 bench-updater: install-test-tools
-	cargo run --release --locked -p joulebook-tests --bin updater-bench
+	cargo run --release --locked -p joulebook-tests --bin updater-bench -- $(PARTS)
 
 # Each scenario boots a QEMU guest, which takes minutes and needs root.
 SCENARIOS ?= $(wildcard tests/lab/guest/*.sh)

@@ -18,10 +18,21 @@ pub struct Batch {
 }
 
 impl Batch {
-    pub fn add(&mut self, name: &str, mut labels: Labels, unix_ms: i64, value: f64) {
+    pub fn add(&mut self, name: &str, labels: Labels, unix_ms: i64, value: f64) {
+        self.add_series(name, labels, [(unix_ms, value)]);
+    }
+
+    /// Each sample is a Unix time in milliseconds and a value.
+    pub fn add_series(
+        &mut self,
+        name: &str,
+        mut labels: Labels,
+        samples: impl IntoIterator<Item = (i64, f64)>,
+    ) {
         labels.insert("__name__".to_owned(), name.to_owned());
         labels.retain(|_, value| !value.is_empty());
-        self.series.entry(labels).or_default().push(Point { value, unix_ms });
+        let points = samples.into_iter().map(|(unix_ms, value)| Point { value, unix_ms });
+        self.series.entry(labels).or_default().extend(points);
     }
 
     /// Adds a scrape as Prometheus would store it, with the labels of its `target`.

@@ -110,7 +110,7 @@ impl Updater {
         serde_json::from_str(&text).expect("the output is a JSON array")
     }
 
-    fn config_file(&self) -> PathBuf {
+    pub fn config_file(&self) -> PathBuf {
         self.folder.path().join("config.yml")
     }
 }

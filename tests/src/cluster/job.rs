@@ -71,7 +71,7 @@ impl Job {
         (self.time.end - self.time.start) as f64 / 1e3
     }
 
-    pub(super) fn sacct_row(&self, cluster: &str, now: Millis) -> Row {
+    pub fn sacct_row(&self, cluster: &str, now: Millis) -> Row {
         let start = (self.time.start / 1000).to_string();
         let (end, state) = match self.time.end <= now {
             true => ((self.time.end / 1000).to_string(), "COMPLETED"),

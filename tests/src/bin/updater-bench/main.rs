@@ -1,0 +1,36 @@
+//! Measures the updater's CPU, memory and disk, and what it costs Prometheus.
+//! `docs/performance.md` has the results. The arguments name the parts to run; by default, all.
+
+mod cycles;
+mod engine;
+mod fleet;
+mod intake;
+mod measure;
+mod past;
+mod sampled_queries;
+mod sizing;
+
+use anyhow::{Context, Result};
+
+type Part = fn() -> Result<()>;
+
+const PARTS: [(&str, Part); 5] = [
+    ("intake", intake::against_a_plain_insert),
+    ("backlog", intake::long_backlog),
+    ("engine", engine::run),
+    ("cycles", cycles::run),
+    ("sizing", sizing::run),
+];
+
+fn main() -> Result<()> {
+    let arguments: Vec<String> = std::env::args().skip(1).collect();
+    match arguments.as_slice() {
+        [] => PARTS.iter().try_for_each(|(_, run)| run()),
+        [word, config, now] if word == measure::UPDATE => measure::update_here(config, now),
+        names => names.iter().try_for_each(|name| {
+            let part = PARTS.iter().find(|(known, _)| known == name);
+            let known = PARTS.map(|(name, _)| name).join(", ");
+            part.with_context(|| format!("{name} is none of {known}"))?.1()
+        }),
+    }
+}
