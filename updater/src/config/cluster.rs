@@ -12,6 +12,7 @@ use joulebook_common::web_client::{WebClientConfig, WebUrl};
 use joulebook_common::yaml::{Node, Result, Section, nearest};
 
 use super::{Data, Site, Updater};
+use crate::enhancers::Definition;
 
 /// Reads one manager's `extra_config`, and gives its `accounting_path`.
 type ReadExtra = fn(&mut Section) -> Result<Option<PathBuf>>;
@@ -33,6 +34,8 @@ pub struct Cluster {
     pub site: Arc<Site>,
     /// In running order.
     pub updaters: Vec<Arc<Updater>>,
+    /// In running order.
+    pub enhancers: Vec<Arc<Definition>>,
     pub cli: Cli,
     /// How much of the scheduler's history is asked for at once.
     pub max_update_interval: Duration,
@@ -62,6 +65,7 @@ impl Cluster {
         data: &Data,
         sites: &[Arc<Site>],
         known_updaters: &[Arc<Updater>],
+        known_enhancers: &[Arc<Definition>],
     ) -> Result<Self> {
         let managers = MANAGERS.map(|manager| (manager.0, manager));
         let (manager_name, read_extra) = section.required("manager")?.choice(&managers)?;
@@ -71,21 +75,42 @@ impl Cluster {
             let environment_variables = cli.get("environment_variables")?.unwrap_or_default();
             Ok(Cli { path: cli.path("path")?, environment_variables })
         })?;
-        let mut updaters: Vec<Arc<Updater>> = Vec::new();
-        for node in section.items("updaters") {
-            let updater = find(node, "updaters", known_updaters, |updater| &updater.id)?;
-            if updaters.iter().any(|earlier| earlier.id == updater.id) {
-                return Err(node.error("this updater is listed twice"));
-            }
-            updaters.push(updater);
-        }
+        let updaters = find_all(section, "updaters", known_updaters, |updater| &updater.id)?;
+        let enhancers = find_all(section, "enhancers", known_enhancers, |enhancer| &enhancer.id)?;
         let site = match (section.node("site"), sites) {
             (None, [only]) => only.clone(),
             _ => find(section.required("site")?, "sites", sites, |site| &site.id)?,
         };
         let max_update_interval = data.max_update_interval;
-        Ok(Self { id, manager_name, site, updaters, cli, accounting_path, max_update_interval })
+        Ok(Self {
+            id,
+            manager_name,
+            site,
+            updaters,
+            enhancers,
+            cli,
+            accounting_path,
+            max_update_interval,
+        })
     }
+}
+
+fn find_all<T>(
+    section: &mut Section,
+    list: &str,
+    all: &[Arc<T>],
+    id: fn(&T) -> &str,
+) -> Result<Vec<Arc<T>>> {
+    let mut found = Vec::new();
+    for node in section.items(list) {
+        let entry = find(node, list, all, id)?;
+        if found.iter().any(|earlier| Arc::ptr_eq(earlier, &entry)) {
+            let noun = list.trim_end_matches('s');
+            return Err(node.error(format!("this {noun} is listed twice")));
+        }
+        found.push(entry);
+    }
+    Ok(found)
 }
 
 fn find<T>(node: &Node, list: &str, all: &[Arc<T>], id: fn(&T) -> &str) -> Result<Arc<T>> {

@@ -18,6 +18,7 @@ use joulebook_common::yaml::{self, Node, Result, Section, Variables};
 pub use server::{Admin, Api, Backup, Data, Grafana};
 pub use updater::{Batch, Purge, Query, Updater};
 
+use crate::enhancers::Definition;
 pub use crate::pricing::Site;
 
 pub const DEFAULT_FILE: &str = "/etc/joulebook/config.yml";
@@ -52,6 +53,7 @@ pub struct Config {
     /// Never empty.
     pub sites: Vec<Arc<Site>>,
     pub updaters: Vec<Arc<Updater>>,
+    pub enhancers: Vec<Arc<Definition>>,
     pub clusters: Vec<Cluster>,
 }
 
@@ -88,13 +90,15 @@ impl Config {
         }
         let updaters =
             read_list(root, "updaters", |id, updater| Updater::read(id, updater).map(Arc::new))?;
+        let enhancers =
+            read_list(root, "enhancers", |id, entry| Definition::read(id, entry).map(Arc::new))?;
         // A misspelt `sites` or `updaters` is the cause of what the clusters would complain of.
         root.node("clusters");
         root.refuse_unknown()?;
         let clusters = read_list(root, "clusters", |id, cluster| {
-            Cluster::read(id, cluster, &data, &sites, &updaters)
+            Cluster::read(id, cluster, &data, &sites, &updaters, &enhancers)
         })?;
-        Ok(Self { data, admin, api, sites, updaters, clusters })
+        Ok(Self { data, admin, api, sites, updaters, enhancers, clusters })
     }
 }
 

@@ -15,7 +15,7 @@ fn at(text: &str) -> Timestamp {
 
 #[test]
 fn every_key_is_read() {
-    let Config { data, admin, api, sites, updaters, clusters } = parse(EVERY_KEY);
+    let Config { data, admin, api, sites, updaters, clusters, .. } = parse(EVERY_KEY);
 
     assert_eq!(data.path, Path::new("/etc/jb/books"));
     assert_eq!(data.update_interval, Duration::from_mins(5));

@@ -1,5 +1,6 @@
 //! Every question that is asked of the job database.
 
+mod enhanced;
 mod expiring;
 mod figures;
 mod footprint;
@@ -9,6 +10,7 @@ mod sampled;
 mod unit;
 mod units;
 
+pub use enhanced::{Enhancement, PlainFigures};
 pub use expiring::oldest_runs;
 pub use figures::Basis;
 pub use reconcile::{Balance, GroupBy, measured_shares, reconcile};

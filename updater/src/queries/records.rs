@@ -23,7 +23,7 @@ const RUNS: &str = "
         (SELECT text FROM names WHERE id = exit_code),
         (SELECT text FROM names WHERE id = scheduler_source),
         clusters.since
-    FROM runs CROSS JOIN clusters ON clusters.id = cluster";
+    FROM enhanced_runs AS runs CROSS JOIN clusters ON clusters.id = cluster";
 
 const ALIVE: &str = "
     WHERE runs.id IN (
@@ -71,6 +71,11 @@ pub fn each_oldest(
     db.each(&sql, [before, cluster, limit.into()], |row| {
         take(record(row)?, unit(row, &TimeZone::UTC)?)
     })
+}
+
+pub fn one(db: &Connection, run: i64) -> Result<Option<(Record, Unit)>> {
+    let sql = format!("{RUNS} WHERE runs.id = ?");
+    db.first(&sql, [run], |row| Ok((record(row)?, unit(row, &TimeZone::UTC)?)))
 }
 
 fn record(row: &Row) -> rusqlite::Result<Record> {

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use serde::Serialize;
 
 use super::Basis;
+use super::enhanced::Enhancement;
 use super::footprint::Footprint;
 use crate::accounting::Millis;
 use crate::store::factors::Factor;
@@ -72,7 +73,12 @@ pub struct Unit {
     pub peak_memory_bytes: Option<i64>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub factors: Vec<Factor>,
-    /// Whether the run is over and no more readings are awaited.
+    #[serde(flatten)]
+    pub enhancement: Enhancement,
+    /// Whether any of its energy is from the exporters' counters.
+    #[serde(skip)]
+    pub has_readings: bool,
+    /// Whether the run is over, and no more readings or enhancers are awaited.
     pub settled: bool,
     /// The scheduler says that it runs, but none of its nodes holds it.
     #[serde(skip_serializing_if = "std::ops::Not::not")]

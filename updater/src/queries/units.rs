@@ -9,6 +9,7 @@ use joulebook_common::hostlist::{Hostlist, short_name};
 use joulebook_common::source::{Component, Source};
 use rusqlite::Connection;
 
+use super::enhanced::{self, Enhancements};
 use super::figures::{Basis, Coverage, Totals};
 use super::records::{self, Record};
 use super::sampled;
@@ -64,16 +65,19 @@ pub(super) struct Reader<'a> {
     factors: HashMap<(i64, Slot), Vec<Factor>>,
     /// When each node was last scraped, by short name in lower case.
     scraped: Option<HashMap<String, Millis>>,
+    pub enhancements: Enhancements,
 }
 
 impl<'a> Reader<'a> {
     pub fn new(db: &'a Connection) -> Result<Self> {
         let readings_until = cursors::readings_until(db)?;
-        Ok(Self { db, readings_until, factors: HashMap::new(), scraped: None })
+        let enhancements = Enhancements::new(db)?;
+        Ok(Self { db, readings_until, factors: HashMap::new(), scraped: None, enhancements })
     }
 
     /// Returns the energy that the figures stand on.
     pub fn add_figures(&mut self, run: &Record, unit: &mut Unit) -> Result<Slots> {
+        unit.enhancement = self.enhancements.of_run(self.db, run.id)?;
         let counted = self.count(run, &unit.uuid)?;
         let readings_until = self.readings_until.get(&run.cluster).copied();
         let start = unit.started_at_ts;
@@ -105,7 +109,9 @@ impl<'a> Reader<'a> {
         // Time before the books began is not lost, and nor is a prolog's.
         let lost_readings =
             unit.settled && start >= run.since && (counted.has_open_series || !is_final);
-        self.add_energy(run, unit, counted, Window { start, end }, lost_readings)
+        let slots = self.add_energy(run, unit, counted, Window { start, end }, lost_readings)?;
+        enhanced::overlay(unit);
+        Ok(slots)
     }
 
     /// The scheduler's figure stands in where there are no readings, and in proportion for lost ones.
@@ -126,7 +132,14 @@ impl<'a> Reader<'a> {
         }
         let (results, has_counters) =
             (crate::store::sampled::of_run(self.db, run.id)?, !components.is_empty());
-        if !has_counters {
+        unit.has_readings = has_counters;
+        let supplied = unit.enhancement.energy.filter(|_| !has_counters);
+        if let Some(energy) = supplied {
+            add_source(unit, energy.source.into(), Basis::Reported, energy.amount);
+            unit.coverage = energy.coverage;
+            components.insert(Component::Host);
+            spread(energy.amount, life, &mut slots);
+        } else if !has_counters {
             components = self.add_sampled_energy(run, unit, &results, life, &mut slots)?;
         }
         let missing = match (components.is_empty(), lost_readings) {
@@ -141,10 +154,7 @@ impl<'a> Reader<'a> {
             add_source(unit, run.own_source.map_or("scheduler", Source::name), basis, energy);
             unit.coverage = 1.0;
             components.insert(Component::Host);
-            let spent = Window { start: life.start.max(life.end - PRICED_AT_MOST), ..life };
-            for (slot, part) in spent.spread(energy, spent.start - 1) {
-                slots.entry(slot).or_default().host += part;
-            }
+            spread(energy, life, &mut slots);
         }
         if !components.is_empty() {
             if slots.is_empty() {
@@ -153,7 +163,7 @@ impl<'a> Reader<'a> {
             }
             add_totals(unit, &self.price(run.cluster, &slots)?, components);
         }
-        sampled::overlay(unit, &results, has_counters);
+        sampled::overlay(unit, &results, has_counters || supplied.is_some());
         Ok(slots)
     }
 
@@ -207,6 +217,14 @@ impl<'a> Reader<'a> {
         }
         let last_scrape = |name: String| self.scraped.as_ref()?.get(&key(&name));
         Ok(Hostlist::new(nodes).names().filter_map(last_scrape).any(|&last| last > time))
+    }
+}
+
+/// Adds a figure for a whole run evenly to its slots.
+fn spread(energy: Millijoules, life: Window, slots: &mut Slots) {
+    let spent = Window { start: life.start.max(life.end - PRICED_AT_MOST), ..life };
+    for (slot, part) in spent.spread(energy, spent.start - 1) {
+        slots.entry(slot).or_default().host += part;
     }
 }
 

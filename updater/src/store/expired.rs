@@ -21,7 +21,8 @@ pub struct DayUsage {
 }
 
 const ADD_USAGE: &str = "
-    WITH run AS (SELECT *, ?4 * max(ended - started - suspended_ms, 0) AS time FROM runs WHERE id = ?1)
+    WITH run AS (SELECT *, ?4 * max(ended - started - suspended_ms, 0) AS time
+                 FROM enhanced_runs WHERE id = ?1)
     INSERT INTO expired_usage
     SELECT cluster, ?2, project, user, partition, ?3, ?4, time, time * cpus, time * gpus, ?5, ?6, ?7, ?8, ?9
     FROM run WHERE true
@@ -67,6 +68,8 @@ impl Writer<'_> {
         [
             "DELETE FROM sampled WHERE run = ?",
             "DELETE FROM task_runs WHERE task IN (SELECT id FROM tasks) AND run = ?",
+            "DELETE FROM enhanced WHERE run = ?",
+            "DELETE FROM enhancer_queue WHERE run = ?",
             "DELETE FROM runs WHERE id = ?",
         ]
         .into_iter()

@@ -2,6 +2,9 @@
 
 pub mod backup;
 pub mod cursors;
+pub mod enhanced;
+pub mod enhancer_queue;
+pub mod enhancer_versions;
 pub mod expired;
 pub mod factors;
 mod joins;

@@ -11,6 +11,7 @@ use crate::accounting::{HOUR, Millis, Slot, Window, seconds, timestamp};
 use crate::config::{Config, Site};
 use crate::pricing::Rates;
 use crate::queries::measured_shares;
+use crate::store::enhancer_queue::{self, Backlog};
 use crate::store::{self, cursors};
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -36,6 +37,7 @@ pub struct Snapshot {
     /// With each source's lag.
     sources: Vec<(Labels, SourceStatus, Option<Millis>)>,
     clusters: Vec<Labels>,
+    backlogs: Vec<Backlog>,
     last_hour: Vec<(String, f64)>,
     sites: Vec<(Arc<Site>, Rates)>,
 }
@@ -71,6 +73,7 @@ impl Snapshot {
         Ok(Self {
             sources,
             clusters,
+            backlogs: enhancer_queue::backlogs(&db)?,
             last_hour: measured_shares(&db, Window { start: now - HOUR, end: now })?,
             sites: config.sites.iter().map(|site| (site.clone(), site.rates(slot))).collect(),
         })
@@ -78,7 +81,25 @@ impl Snapshot {
 
     pub fn write(&self, page: &mut Page) -> fmt::Result {
         self.write_sources(page)?;
+        self.write_backlogs(page)?;
         self.write_factors(page)
+    }
+
+    fn write_backlogs(&self, page: &mut Page) -> fmt::Result {
+        let waiting = self.backlogs.iter().filter(|backlog| backlog.failure.is_none());
+        page.gauges(
+            "joulebook_enhancer_waiting_runs",
+            "Runs that enhancers have yet to see, or will see again",
+            waiting.map(|backlog| ([("cluster_id", backlog.cluster.as_str())], backlog.runs)),
+        )?;
+        page.gauges(
+            "joulebook_enhancer_failing_runs",
+            "Runs that this enhancer failed on, and will be given again",
+            self.backlogs.iter().filter_map(|Backlog { cluster, runs, failure }| {
+                let enhancer = failure.as_ref()?.0.enhancer.as_str();
+                Some(([("cluster_id", cluster.as_str()), ("enhancer", enhancer)], *runs))
+            }),
+        )
     }
 
     fn write_sources(&self, page: &mut Page) -> fmt::Result {

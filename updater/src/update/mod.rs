@@ -75,6 +75,7 @@ struct Books {
     store: Store,
     /// Each configured cluster's row.
     cluster_ids: BTreeMap<String, i64>,
+    enhanced: chores::enhance::Enhanced,
 }
 
 impl Books {
@@ -94,7 +95,7 @@ impl Books {
             }
             Ok(ids)
         })?;
-        Ok(Self { config: config.clone(), store, cluster_ids })
+        Ok(Self { config: config.clone(), store, cluster_ids, enhanced: Default::default() })
     }
 
     /// Where what has no cursor yet begins.

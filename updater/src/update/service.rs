@@ -8,13 +8,14 @@ use std::time::Duration;
 use anyhow::{Result, anyhow};
 use jiff::Timestamp;
 use joulebook_common::page::Page;
-use tracing::{debug, error};
+use tracing::{debug, error, info};
 
 use super::Books;
+use super::chores::{self, Chore};
 use super::metrics::{self, SourceId, SourceStatus, Statuses};
 use super::readings::{Present, SETTLE_AFTER};
 use crate::accounting::{MINUTE, Millis, SECOND, Slot};
-use crate::config::Config;
+use crate::config::{Cluster, Config};
 
 /// The longest wait before a source that failed is tried again.
 const RETRY_AFTER: Millis = MINUTE;
@@ -30,6 +31,8 @@ impl Service {
     pub fn start(config: &Config) -> Result<Self> {
         let books = Arc::new(Books::open(config, present())?);
         let service = Self { books, statuses: Arc::default() };
+        // Runs that were stored before this would not be queued for their enhancers.
+        let stages = chores::stages(&service.books, present())?;
         let (schedulers, engines) = service.books.sources();
         for mut records in schedulers {
             let id = SourceId::Cluster(records.cluster.id.clone());
@@ -48,11 +51,33 @@ impl Service {
                 engine.catch_up(books, now, present, &|_, _| ())
             })?;
         }
-        for mut chore in super::chores::stages(&service.books, present())?.into_iter().flatten() {
-            let id = SourceId::Chore { kind: chore.kind, id: chore.id.clone(), pause: chore.pause };
-            service.repeat(id, move |books, now, _| chore.run(books, now))?;
-        }
+        stages.into_iter().flatten().try_for_each(|chore| service.repeat_chore(chore))?;
         Ok(service)
+    }
+
+    /// Gives the running clusters the enhancers that they have in a newly loaded configuration.
+    /// If it did not load, they keep those that they have.
+    pub fn reload_enhancers(&self, config: Result<Config>) {
+        let outcome = config.and_then(|config| {
+            for running in &self.books.config.clusters {
+                let Some(new) = config.clusters.iter().find(|new| new.id == running.id) else {
+                    continue;
+                };
+                let cluster = Cluster { enhancers: new.enhancers.clone(), ..running.clone() };
+                let chore = chores::enhance::assign(&self.books, &cluster)?;
+                chore.map(|chore| self.repeat_chore(chore)).transpose()?;
+            }
+            Ok(())
+        });
+        let id = SourceId::Chore { kind: "reload", id: "configuration".to_owned(), pause: 0 };
+        let mut statuses = self.statuses.lock().unwrap_or_else(PoisonError::into_inner);
+        let status = statuses.entry(id).or_default();
+        status.up = outcome.is_ok();
+        status.failures += u64::from(!status.up);
+        match outcome {
+            Ok(()) => info!("reloaded the enhancers; other settings take a restart"),
+            Err(cause) => error!("cannot reload the enhancers: {cause:#}"),
+        }
     }
 
     /// Fails if the database cannot be read.
@@ -65,6 +90,11 @@ impl Service {
         let statuses = self.statuses.lock().unwrap_or_else(PoisonError::into_inner).clone();
         let snapshot = metrics::Snapshot::take(&self.books.config, statuses, present())?;
         Ok(move |page: &mut Page| snapshot.write(page))
+    }
+
+    fn repeat_chore(&self, mut chore: Chore) -> Result<()> {
+        let id = SourceId::Chore { kind: chore.kind, id: chore.id.clone(), pause: chore.pause };
+        self.repeat(id, move |books, now, _| chore.run(books, now))
     }
 
     fn repeat(

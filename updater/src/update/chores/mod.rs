@@ -1,5 +1,6 @@
 //! Work that follows the books and never holds them up.
 
+pub mod enhance;
 mod purge;
 mod queries;
 mod retention;
@@ -42,10 +43,12 @@ impl Chore {
 }
 
 /// Every configured chore, in stages: each finds the most to do once the stage before is done.
-pub fn stages(books: &Books, now: Millis) -> Result<[Vec<Chore>; 4]> {
+pub fn stages(books: &Books, now: Millis) -> Result<[Vec<Chore>; 5]> {
     let data = &books.config.data;
     let (mut queries, mut purges, mut retentions) = (Vec::new(), Vec::new(), Vec::new());
+    let mut enhancers = Vec::new();
     for cluster in &books.config.clusters {
+        enhancers.extend(enhance::assign(books, cluster)?);
         let mut samplers = Vec::new();
         let mut purgers = Vec::new();
         for (rank, updater) in (0..).zip(&cluster.updaters) {
@@ -89,7 +92,7 @@ pub fn stages(books: &Books, now: Millis) -> Result<[Vec<Chore>; 4]> {
         });
         Chore { kind: "backup", id: "database".to_owned(), pause: Slot::LENGTH, work }
     });
-    Ok([queries, purges, retentions, backups.into_iter().collect()])
+    Ok([queries, enhancers, purges, retentions, backups.into_iter().collect()])
 }
 
 /// A task, and the cluster and updater that it is of.

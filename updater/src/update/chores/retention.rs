@@ -5,7 +5,7 @@ use anyhow::Result;
 use crate::accounting::{DAY, Millis};
 use crate::config::Cluster;
 use crate::queries::oldest_runs;
-use crate::store::{cursors, tasks};
+use crate::store::{cursors, enhancer_queue, tasks};
 use crate::update::Books;
 
 /// Runs in one transaction, which updates wait for.
@@ -20,6 +20,7 @@ pub fn expire(books: &Books, cluster: &Cluster, readers: &[i64], limit: Millis) 
             read_until = read_until.min(cursors::updater(db, &updater.id)?.read_until);
         }
         let queried_until = tasks::done_until(db, readers)?;
+        let limit = limit.min(enhancer_queue::earliest_end(db, id)?.unwrap_or(limit));
         Ok(read_until.map(|read_until| limit.min(read_until.min(queried_until) - DAY)))
     })?;
     let Some(before) = before else { return Ok(()) };

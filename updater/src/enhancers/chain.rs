@@ -1,0 +1,116 @@
+//! A cluster's enhancers, in running order.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use anyhow::{Context, Result};
+use rusqlite::Connection;
+
+use super::batch::{Batch, Failure, Outcome};
+use super::isolate::enhance_apart;
+use super::{Call, Definition, Enhancer, Job, Version};
+use crate::accounting::Millis;
+use crate::config::{Cluster, Site};
+use crate::queries;
+use crate::store::enhanced::{self, Standing};
+
+/// Of each enhancer, for each batch.
+const MAX_LOG_LINES: usize = 200;
+const MAX_CAUSE_BYTES: usize = 600;
+
+/// Keep it for as long as there are batches: it holds its enhancers' processes and connections.
+pub struct Chain {
+    site: Arc<Site>,
+    links: Vec<(Arc<Definition>, Box<dyn Enhancer>)>,
+}
+
+impl Chain {
+    /// Reads the enhancers' files as they are now. With none, it takes back what others did.
+    pub fn open(cluster: &Cluster) -> Result<Self> {
+        let open = |definition: &Arc<Definition>| {
+            let enhancer = definition.open().with_context(|| format!("enhancer {}", definition.id));
+            Ok((definition.clone(), enhancer?))
+        };
+        let links = cluster.enhancers.iter().map(open).collect::<Result<_>>()?;
+        Ok(Self { site: cluster.site.clone(), links })
+    }
+
+    pub fn versions(&self) -> Vec<Version> {
+        self.links.iter().map(|(definition, enhancer)| definition.version(&**enhancer)).collect()
+    }
+
+    pub fn reads_figures(&self) -> bool {
+        self.links.iter().any(|(_, enhancer)| enhancer.reads_figures())
+    }
+
+    /// Enhances `runs`, ids of the chain's cluster and about [`super::CHUNK`] of them, from their
+    /// records. It writes nothing, so alone it is a dry run. An enhancer's failure is in the batch.
+    ///
+    /// Enhancers can take minutes: `db` must be a connection of its own, outside any transaction.
+    pub fn enhance(&mut self, db: &Connection, runs: &[i64], now: Millis) -> Result<Batch> {
+        self.enhance_where(db, runs, now, |_, _| true)
+    }
+
+    /// Leaves alone the runs whose stored result was made from all that they have now.
+    pub fn enhance_changed(&mut self, db: &Connection, runs: &[i64], now: Millis) -> Result<Batch> {
+        self.enhance_where(db, runs, now, |job, standing| standing.input != Some(job.input_hash()))
+    }
+
+    fn enhance_where(
+        &mut self,
+        db: &Connection,
+        runs: &[i64],
+        now: Millis,
+        is_wanted: impl Fn(&Job, &Standing) -> bool,
+    ) -> Result<Batch> {
+        let (mut jobs, mut standings, mut current) = (Vec::new(), HashMap::new(), Vec::new());
+        for (job, standing) in self.read(db, runs)? {
+            if is_wanted(&job, &standing) {
+                standings.insert(job.run, standing);
+                jobs.push(job);
+            } else {
+                current.push((job.run, standing));
+            }
+        }
+        let (mut ended, mut log, mut is_broken) = (Vec::new(), Vec::new(), false);
+        for (definition, enhancer) in &mut self.links {
+            if jobs.is_empty() {
+                break;
+            }
+            let mut call = Call { now, log: Vec::new() };
+            jobs.iter_mut().for_each(|job| job.columns_added = 0);
+            is_broken |= enhance_apart(&mut jobs, |part| {
+                let outcome = enhancer.enhance(part, &mut call);
+                call.log.truncate(MAX_LOG_LINES);
+                outcome
+            });
+            for mut job in jobs.extract_if(.., |job| job.refusal.is_some()) {
+                let mut cause = definition.hide_secrets(&job.refusal.take().unwrap_or_default());
+                cause.truncate(cause.floor_char_boundary(MAX_CAUSE_BYTES));
+                ended.push((job, Some(Failure { enhancer: definition.id.clone(), cause })));
+            }
+            let lines = call.log.iter().map(|line| definition.hide_secrets(line));
+            log.extend(lines.map(|line| (definition.id.clone(), line)));
+        }
+        ended.extend(jobs.into_iter().map(|job| (job, None)));
+        let outcome = |(job, failure): (Job, _)| {
+            Some(Outcome { standing: standings.remove(&job.run)?, job, failure })
+        };
+        let mut outcomes: Vec<Outcome> = ended.into_iter().filter_map(outcome).collect();
+        outcomes.sort_by_key(|outcome| outcome.job.run);
+        let (site, versions) = (self.site.clone(), self.versions());
+        Ok(Batch { outcomes, log, is_broken, current, versions, site, now })
+    }
+
+    fn read(&self, db: &Connection, runs: &[i64]) -> Result<Vec<(Job, Standing)>> {
+        let _snapshot = db.unchecked_transaction()?;
+        let mut jobs = enhanced::jobs(db, runs)?;
+        if self.reads_figures() {
+            let mut reader = queries::PlainFigures::new(db)?;
+            for (job, standing) in &mut jobs {
+                (job.figures, standing.is_final) = reader.of_run(job.run)?;
+            }
+        }
+        Ok(jobs)
+    }
+}

@@ -1,0 +1,104 @@
+//! Enhances the runs that are queued.
+
+use std::collections::BTreeMap;
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use anyhow::{Result, bail};
+use tracing::info;
+
+use super::Chore;
+use crate::accounting::{Millis, SECOND};
+use crate::cli::format::harmless;
+use crate::config::Cluster;
+use crate::enhancers::{CHUNK, Chain, Version};
+use crate::store::{enhancer_queue, open_for_reading};
+use crate::update::Books;
+
+/// Of the failures in one turn.
+const NAMED_FAILURES: usize = 5;
+
+/// Each cluster that has a chore, with the enhancers that it was last given.
+#[derive(Default)]
+pub struct Enhanced(Mutex<BTreeMap<String, Cluster>>);
+
+impl Enhanced {
+    fn clusters(&self) -> MutexGuard<'_, BTreeMap<String, Cluster>> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+/// Puts a cluster's enhancers in force. Returns the chore that runs them, the first time that it
+/// needs one.
+pub fn assign(books: &Books, cluster: &Cluster) -> Result<Option<Chore>> {
+    let needs_chore = prepare(books, cluster)?;
+    let (id, mut clusters) = (cluster.id.clone(), books.enhanced.clusters());
+    let has_chore = clusters.contains_key(&id);
+    if has_chore || needs_chore {
+        clusters.insert(id.clone(), cluster.clone());
+    }
+    let mut worker = Worker::default();
+    let work = Box::new(move |books: &Books, now| {
+        let cluster = books.enhanced.clusters()[&id].clone();
+        worker.catch_up(books, &cluster, now)
+    });
+    let chore = Chore { kind: "enhancers", id: cluster.id.clone(), pause: 10 * SECOND, work };
+    Ok((needs_chore && !has_chore).then_some(chore))
+}
+
+/// Has a cluster's runs queued as they change. Returns whether there is, or will be, work to do.
+fn prepare(books: &Books, cluster: &Cluster) -> Result<bool> {
+    let (id, has_enhancers) = (books.cluster_id(cluster), !cluster.enhancers.is_empty());
+    // Only a site's own code can fail to open, and that is given the figures.
+    let figures = Chain::open(cluster).map_or(true, |chain| chain.reads_figures());
+    books.store.write(|writer| {
+        writer.queue_changes(id, has_enhancers, figures)?;
+        let backlogs = enhancer_queue::backlogs(writer.connection())?;
+        Ok(has_enhancers || backlogs.iter().any(|backlog| backlog.cluster == cluster.id))
+    })
+}
+
+#[derive(Default)]
+struct Worker {
+    /// Of the last turn.
+    versions: Option<Vec<Version>>,
+}
+
+impl Worker {
+    /// Each turn reads the enhancers' files anew, and ends their processes.
+    fn catch_up(&mut self, books: &Books, cluster: &Cluster, now: Millis) -> Result<()> {
+        let id = books.cluster_id(cluster);
+        let mut chain = Chain::open(cluster)?;
+        let versions = Some(chain.versions());
+        if self.versions != versions {
+            // The new ones may be the cure for what failed.
+            books.store.write(|writer| writer.hasten_enhancing(id))?;
+            self.versions = versions;
+        }
+        let db = open_for_reading(&books.config.data.path)?;
+        let (mut failures, mut is_broken) = (Vec::new(), false);
+        // New runs never wait for those that have failed.
+        for have_failed in [false, true] {
+            let mut after = 0;
+            while !is_broken {
+                let runs = enhancer_queue::due(&db, (id, have_failed), now, after, CHUNK)?;
+                let Some(&last) = runs.last() else { break };
+                let batch = if have_failed {
+                    chain.enhance(&db, &runs, now)?
+                } else {
+                    chain.enhance_changed(&db, &runs, now)?
+                };
+                for (enhancer, line) in &batch.log {
+                    info!("enhancer {enhancer}: {}", harmless(line));
+                }
+                books.store.write(|writer| batch.store(writer))?;
+                failures.extend(batch.failures());
+                failures.truncate(NAMED_FAILURES);
+                (after, is_broken) = (last, batch.is_broken);
+            }
+        }
+        if !failures.is_empty() {
+            bail!("{}", harmless(&failures.join("; ")));
+        }
+        Ok(())
+    }
+}
