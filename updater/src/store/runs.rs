@@ -1,5 +1,7 @@
 //! Schedulers' records.
 
+use std::collections::{BTreeSet, HashSet};
+
 use anyhow::Result;
 use rusqlite::params;
 
@@ -21,9 +23,16 @@ impl Writer<'_> {
     /// Adds or replaces runs, and joins their jobs' series again where that can change anything.
     pub fn put_runs(&mut self, cluster: i64, runs: &[Run]) -> Result<()> {
         let expired_until = super::expired::until(&self.db, cluster)?;
+        // One search for all is far cheaper than one for each, and most jobs of a backlog are new.
+        let stored = self.jobs_in("runs", runs.iter().map(|run| run.id.as_str()))?;
+        let (mut put, mut changed) = (HashSet::with_capacity(runs.len()), Vec::new());
         for run in runs {
-            self.put_run(cluster, run, expired_until)?;
+            let is_new = put.insert(&run.id) && !stored.contains(&run.id);
+            if self.put_run(cluster, run, is_new, expired_until)? {
+                changed.push(run.id.as_str());
+            }
         }
+        self.jobs_in("series", changed)?.iter().try_for_each(|job| self.join_job(job))?;
         if let Some(name) = runs.iter().rev().find_map(|run| run.cluster_name.as_ref()) {
             let sql = "UPDATE clusters SET manager_cluster = ? WHERE id = ?";
             self.execute(sql, params![name, cluster])?;
@@ -31,19 +40,46 @@ impl Writer<'_> {
         Ok(())
     }
 
-    fn put_run(&mut self, cluster: i64, run: &Run, expired_until: Option<Millis>) -> Result<()> {
+    /// Those of `jobs` that have a row in `table`.
+    fn jobs_in<'a>(
+        &self,
+        table: &str,
+        jobs: impl IntoIterator<Item = &'a str>,
+    ) -> Result<BTreeSet<String>> {
+        let sql = format!("SELECT job_id FROM json_each(?) CROSS JOIN {table} ON job_id = value");
+        let jobs = serde_json::to_string(&Vec::from_iter(jobs))?;
+        let mut found = BTreeSet::new();
+        self.db.each(&sql, [jobs], |row| {
+            found.insert(row.get(0)?);
+            Ok(())
+        })?;
+        Ok(found)
+    }
+
+    /// Returns whether its extent has changed. `is_new` says that no run has its job id.
+    fn put_run(
+        &mut self,
+        cluster: i64,
+        run: &Run,
+        is_new: bool,
+        expired_until: Option<Millis>,
+    ) -> Result<bool> {
         let started = run.start.as_millisecond();
         let ended = run.end.map(|end| end.as_millisecond().max(started));
         let manager_cluster = self.name(run.cluster_name.as_deref().unwrap_or_default())?;
-        let stored: Option<(i64, Extent)> = self.db.first(
-            "SELECT id, ended, manager_cluster, node_list FROM runs
+        let stored: Option<(i64, Extent)> = if is_new {
+            None
+        } else {
+            self.db.first(
+                "SELECT id, ended, manager_cluster, node_list FROM runs
              WHERE job_id = ? AND cluster = ? AND started = ?",
-            params![run.id, cluster, started],
-            |row| Ok((row.get(0)?, (row.get(1)?, row.get(2)?, row.get(3)?))),
-        )?;
+                params![run.id, cluster, started],
+                |row| Ok((row.get(0)?, (row.get(1)?, row.get(2)?, row.get(3)?))),
+            )?
+        };
         // Retention may have deleted it, and then it is in the sums already.
         if stored.is_none() && ended.is_some() && ended < expired_until {
-            return Ok(());
+            return Ok(false);
         }
         let held = &run.allocation;
         let values = params![
@@ -85,7 +121,7 @@ impl Writer<'_> {
         let unchanged = stored.is_some_and(|(_, (end, name, nodes))| {
             (end, name, nodes.as_str()) == (ended, manager_cluster, run.nodes.as_str())
         });
-        if unchanged { Ok(()) } else { self.join_job(&run.id) }
+        Ok(!unchanged)
     }
 }
 
