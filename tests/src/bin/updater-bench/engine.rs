@@ -12,6 +12,7 @@ use joulebook_tests::updater::Updater;
 
 use crate::fleet::{Fleet, SLOT_ZERO};
 use crate::measure::{self, engine_cpu};
+use crate::past;
 use crate::sampled_queries::{self, PROVIDERS};
 
 /// Ours are run this often, so that they too pay for the garbage that they leave.
@@ -25,18 +26,21 @@ pub fn run() -> Result<()> {
 
 fn compare(kind: &str, fleet: Fleet) -> Result<()> {
     let prometheus = Prometheus::receiving().context("Prometheus is needed")?;
-    // With the slot before, the series fill their chunks as they would in service.
-    let slot = Slot(SLOT_ZERO.0 + 1);
-    for slot in [SLOT_ZERO, slot] {
-        fleet.feed(slot, &prometheus.url());
-    }
-    feed_factors(slot, &prometheus.url());
-    let ids: Vec<String> = fleet.jobs_in(slot).map(|job| job.id.to_string()).collect();
-    let slurm = FakeSlurm::default();
+    let (slurm, url) = (FakeSlurm::default(), prometheus.url());
+    let new_updater = || Updater::new(SLOT_ZERO.start(), &url, &[("hpc", slurm.path())]);
+    // The slot before opens the books, and fills the series' chunks as they would be in service.
+    let (opened, slot) = (new_updater(), Slot(SLOT_ZERO.0 + 1));
+    fleet.feed(SLOT_ZERO, &url);
+    fleet.show_jobs(&slurm, SLOT_ZERO);
+    measure::update(&opened, SLOT_ZERO)?;
+    fleet.feed(slot, &url);
     fleet.show_jobs(&slurm, slot);
+    feed_factors(slot, &url);
+    let ids: Vec<String> = fleet.jobs_in(slot).map(|job| job.id.to_string()).collect();
     let ours = engine_cpu(&prometheus, || {
         (0..ROUNDS).try_for_each(|_| {
-            let updater = Updater::new(slot.start(), &prometheus.url(), &[("hpc", slurm.path())]);
+            let updater = new_updater();
+            past::copy(&opened.database(), &updater.database(), 1)?;
             measure::update(&updater, slot)?;
             fleet.check_books(&updater, slot)
         })
