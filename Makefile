@@ -65,3 +65,8 @@ ifdef JOULEBOOK_BINARIES
 else
 	cargo run --release --locked -p joulebook-tests --bin gpu-check
 endif
+
+# `make test` runs the first few of these schedules.
+.PHONY: test-faults
+test-faults: install-test-tools
+	FAULT_SCHEDULES=$${FAULT_SCHEDULES:-200} cargo test --locked -p joulebook-tests --test e2e -- --exact faults::the_books_are_the_same_whatever_failed --nocapture

@@ -62,3 +62,5 @@ if ! { ruff --version && mypy --version; } >/dev/null 2>&1; then
   python3 -m venv target/python
   target/python/bin/pip install --quiet --requirement scripts/requirements.txt
 fi
+
+scripts/get-prometheus-3.sh

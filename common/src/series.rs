@@ -16,6 +16,7 @@ pub const NODE_ACCOUNTED: &str = "joulebook_node_accounted_seconds_total";
 pub const NODE_UNRESOLVED: &str = "joulebook_node_unresolved_seconds_total";
 pub const NODE_TIME: &str = "joulebook_node_ledger_timestamp_seconds";
 pub const METER_ENERGY: &str = "joulebook_meter_energy_joules_total";
+pub const METER_CARRIED: &str = "joulebook_meter_carried_joules";
 
 /// The value of the `account` label.
 #[derive(

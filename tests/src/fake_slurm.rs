@@ -15,6 +15,8 @@ pub type Row = BTreeMap<String, String>;
 
 const TABLE: &str = "rows.jsonl";
 const ERROR: &str = "error";
+const HAS_SLUIDS: &str = "sluids";
+const SLUID: &str = "OriginalSLUID";
 
 /// A folder for `cli.path`.
 pub struct FakeSlurm {
@@ -51,6 +53,11 @@ impl FakeSlurm {
         write().expect("the table can be written");
     }
 
+    /// Gives `sacct` the field that Slurm 26.05 added.
+    pub fn offer_sluids(&self) {
+        fs::write(self.path().join(HAS_SLUIDS), "").expect("the folder is writable");
+    }
+
     /// While it is down, `sacct` fails as it does without slurmdbd.
     pub fn set_down(&self, is_down: bool) {
         let message =
@@ -65,9 +72,20 @@ pub fn sacct(
     arguments: impl Iterator<Item = String>,
     out: &mut impl Write,
 ) -> Result<()> {
+    let (mut arguments, has_sluids) = (arguments.peekable(), folder.join(HAS_SLUIDS).exists());
+    if arguments.next_if_eq("--helpformat").is_some() {
+        writeln!(out, "NodeList NTasks {}", if has_sluids { SLUID } else { "Partition" })?;
+        return Ok(out.flush()?);
+    }
     let error = fs::read_to_string(folder.join(ERROR)).unwrap_or_default();
     ensure!(error.is_empty(), "{error}");
     let query = Query::parse(arguments)?;
+    ensure!(
+        has_sluids || !query.fields.contains(&SLUID.into()),
+        "Invalid field requested: {SLUID}"
+    );
+    let names_sluids = query.jobs.iter().flatten().any(|id| id.starts_with('s'));
+    ensure!(has_sluids || !names_sluids, "Bad job/step specified");
     for line in BufReader::new(fs::File::open(folder.join(TABLE))?).lines() {
         let row: Row = serde_json::from_str(&line?)?;
         if query.selects(&row) {
@@ -120,7 +138,9 @@ impl Query {
         let time = |field: &str| row.get(field)?.parse::<i64>().ok();
         // The id of an array or a heterogeneous job selects all its members.
         let is_named = |id: &String| {
-            *id == row["JobIDRaw"] || row["JobID"].split(['_', '+']).next() == Some(id)
+            *id == row["JobIDRaw"]
+                || row.get(SLUID) == Some(id)
+                || row["JobID"].split(['_', '+']).next() == Some(id)
         };
         self.jobs.as_ref().is_none_or(|ids| ids.iter().any(is_named))
             && self.until.is_none_or(|until| time("Eligible").is_some_and(|time| time < until))

@@ -4,6 +4,8 @@ pub mod binaries;
 pub mod cluster;
 pub mod exporter;
 pub mod fake_slurm;
+pub mod faketime;
+pub mod gateway;
 pub mod gpus;
 pub mod net;
 pub mod node;
@@ -15,6 +17,7 @@ pub mod rules;
 pub mod scrape;
 pub mod slurm_lab;
 pub mod updater;
+pub mod victoria;
 
 pub use joulebook_common::testing::{cannot_run, wait_for, wait_until};
 

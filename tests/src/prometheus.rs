@@ -1,6 +1,7 @@
-//! A real Prometheus on loopback. The variable `PROMETHEUS` names another binary than PATH's.
+//! A real Prometheus on loopback. The variable `PROMETHEUS` names another binary than PATH's, and
+//! `PROMETHEUS_3` another than `scripts/get-prometheus-3.sh` fetches.
 
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -12,9 +13,10 @@ use tempfile::TempDir;
 
 use crate::process::{Daemon, Signal, is_installed};
 use crate::scrape::{Labels, Sample, Scrape};
-use crate::{cannot_run, net};
+use crate::{binaries, cannot_run, net};
 
 pub struct Prometheus {
+    program: OsString,
     daemon: Daemon,
     address: SocketAddr,
     folder: TempDir,
@@ -35,15 +37,24 @@ impl Prometheus {
 
     /// `None`, after [`cannot_run`], where Prometheus is not installed.
     pub fn with_config(config: &Value) -> Option<Self> {
-        if !is_installed(program()) {
-            cannot_run("prometheus is not installed");
+        Self::start(std::env::var_os("PROMETHEUS").unwrap_or_else(|| "prometheus".into()), config)
+    }
+
+    pub fn version_3(config: &Value) -> Option<Self> {
+        let fetched = binaries::workspace().join("target/prometheus-3/prometheus");
+        Self::start(std::env::var_os("PROMETHEUS_3").unwrap_or(fetched.into()), config)
+    }
+
+    fn start(program: OsString, config: &Value) -> Option<Self> {
+        if !is_installed(&program) {
+            cannot_run(&format!("{} is not installed", program.display()));
             return None;
         }
         let folder = TempDir::new().expect("a temporary folder can be made");
         std::fs::write(folder.path().join("prometheus.yml"), config.to_string())
             .expect("the configuration can be written");
         let address = net::free_address();
-        Some(Self { daemon: launch(folder.path(), address), address, folder })
+        Some(Self { daemon: launch(&program, folder.path(), address), program, address, folder })
     }
 
     pub fn url(&self) -> String {
@@ -62,10 +73,14 @@ impl Prometheus {
         self.daemon.stop(Signal::TERM);
     }
 
+    pub fn kill(&mut self) {
+        self.daemon.stop(Signal::KILL);
+    }
+
     /// Starts it again, with its data and on its address.
     pub fn restart(&mut self) {
         self.stop();
-        self.daemon = launch(self.folder.path(), self.address);
+        self.daemon = launch(&self.program, self.folder.path(), self.address);
     }
 
     /// An instant query, now or at a Unix time.
@@ -96,12 +111,8 @@ pub fn query(url: &str, promql: &str, time: Option<f64>) -> Scrape {
     Scrape(samples.collect())
 }
 
-fn program() -> OsString {
-    std::env::var_os("PROMETHEUS").unwrap_or_else(|| "prometheus".into())
-}
-
-fn launch(folder: &Path, address: SocketAddr) -> Daemon {
-    let mut daemon = Daemon::start(Command::new(program()).current_dir(folder).args([
+fn launch(program: &OsStr, folder: &Path, address: SocketAddr) -> Daemon {
+    let mut daemon = Daemon::start(Command::new(program).current_dir(folder).args([
         "--config.file=prometheus.yml",
         "--storage.tsdb.path=data",
         "--storage.tsdb.retention.time=100y",

@@ -12,7 +12,7 @@ pub const STALE: f64 = f64::from_bits(0x7ff0_0000_0000_0002);
 
 /// Samples on their way to an engine. Add each series' samples in order of time, and keep all
 /// series within an hour of the newest sample sent: Prometheus refuses older ones.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Batch {
     series: HashMap<Labels, Vec<Point>>,
 }
@@ -41,6 +41,11 @@ impl Batch {
             sample.labels.extend(target.iter().map(|&(name, value)| (name.into(), value.into())));
             self.add(&sample.name, sample.labels, unix_ms, sample.value);
         }
+    }
+
+    /// How many it holds, staleness markers aside.
+    pub fn samples(&self) -> usize {
+        self.series.values().flatten().filter(|point| !point.value.is_nan()).count()
     }
 
     /// Empties the batch into the engine whose base URL is `url`.
@@ -84,7 +89,7 @@ struct Label {
     value: String,
 }
 
-#[derive(Message)]
+#[derive(Clone, Message)]
 struct Point {
     #[prost(double, tag = "1")]
     value: f64,

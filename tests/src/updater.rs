@@ -81,7 +81,8 @@ impl Updater {
     pub fn contents(&self) -> Vec<String> {
         const LEDGER: &str = "hostname, manager_cluster, epoch";
         let db = rusqlite::Connection::open(self.database()).expect("the database opens");
-        let mut lines: Vec<String> = self.jobs().iter().map(Value::to_string).collect();
+        let mut lines: Vec<String> =
+            self.jobs().iter().chain(&self.reconcile("node")).map(Value::to_string).collect();
         for sql in [
             format!(
                 "SELECT {LEDGER}, job_id, started, read_ms, ended, gap_ms, cpu_ms, hex(sources), day,

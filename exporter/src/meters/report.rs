@@ -53,7 +53,7 @@ impl Meters {
                 .map(|source| (labels(source), self.rejected.get(&source).copied().unwrap_or(0))),
         )?;
         page.gauges(
-            "joulebook_meter_carried_joules",
+            joulebook_common::series::METER_CARRIED,
             "Energy metered and not yet in the accounts; negative while they are ahead of the meter",
             sources().map(|source| (labels(source), self.selection.carried_joules(source))),
         )?;

@@ -18,6 +18,10 @@ pub struct Job {
     pub cpus: u32,
     pub time: Range<Millis>,
     pub load: Load,
+    /// The array's id, and this task's index in it.
+    pub array: Option<(u32, u32)>,
+    /// As from Slurm 26.05, when the exporter cannot learn the job's id.
+    pub is_named_by_sluid: bool,
 }
 
 /// The fraction of its CPUs that a job keeps busy: `low` for the first `lull` of every `period`,
@@ -49,6 +53,8 @@ impl Job {
             cpus: CPUS,
             time,
             load: Load::steady(1.0),
+            array: None,
+            is_named_by_sluid: false,
         }
     }
 
@@ -71,6 +77,15 @@ impl Job {
         (self.time.end - self.time.start) as f64 / 1e3
     }
 
+    /// The `uuid` label of its series.
+    pub(super) fn uuid(&self) -> String {
+        if self.is_named_by_sluid { self.sluid() } else { self.id.to_string() }
+    }
+
+    fn sluid(&self) -> String {
+        format!("s{:013X}", self.time.start * 1024 + i64::from(self.id % 1024))
+    }
+
     pub fn sacct_row(&self, cluster: &str, now: Millis) -> Row {
         let start = (self.time.start / 1000).to_string();
         let (end, state) = match self.time.end <= now {
@@ -79,8 +94,10 @@ impl Job {
         };
         let names: Vec<_> = self.nodes.clone().map(node_name).collect();
         let (nodes, cpus) = (names.len(), self.cpus as usize * names.len());
+        let task = self.array.map(|(array, index)| format!("{array}_{index}"));
         let fields = [
-            ("JobID", &*self.id.to_string()),
+            ("JobID", &*task.unwrap_or_else(|| self.id.to_string())),
+            ("OriginalSLUID", &self.sluid()),
             ("JobIDRaw", &self.id.to_string()),
             ("Cluster", cluster),
             ("Submit", &start),

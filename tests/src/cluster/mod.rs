@@ -37,11 +37,17 @@ pub enum Condition {
     Unscraped,
     /// Its exporter comes back without a checkpoint, in a new epoch. Its jobs go on as planned.
     Down,
+    /// The same, but with a checkpoint that it cannot be sure of, as after a power cut.
+    Crashed,
 }
 
 pub struct Cluster {
     pub slurm: FakeSlurm,
     pub extra_series: Option<ExtraSeries>,
+    /// The base URLs of more engines that get every sample.
+    pub mirrors: Vec<String>,
+    /// How many have been sent, staleness markers aside.
+    pub samples: usize,
     name: String,
     /// In the order of their starts.
     jobs: Vec<Job>,
@@ -61,6 +67,8 @@ impl Cluster {
         Self {
             slurm: FakeSlurm::default(),
             extra_series: None,
+            mirrors: Vec::new(),
+            samples: 0,
             name: name.to_owned(),
             jobs,
             nodes: by_node.into_iter().enumerate().map(node).collect(),
@@ -77,6 +85,8 @@ impl Cluster {
                 for node in nodes {
                     node.run_until(self.now, self.extra_series.as_ref(), &mut batch);
                 }
+                self.samples += batch.samples();
+                self.mirrors.iter().for_each(|mirror| batch.clone().send(mirror));
                 batch.send(url);
             }
         }
@@ -85,12 +95,25 @@ impl Cluster {
 
     /// Makes `sacct` know only what had happened by `time`, as when slurmdbd is late.
     pub fn show_jobs_as_of(&self, time: Millis) {
-        let started = self.jobs.iter().take_while(|job| job.time.start <= time);
-        self.slurm.set_rows(started.map(|job| job.sacct_row(&self.name, time)));
+        show_jobs(&self.slurm, &self.name, &self.jobs, time);
     }
 
     pub fn set_condition(&mut self, node: usize, condition: Condition) {
         self.nodes[node].set_condition(condition, self.now);
+    }
+
+    /// Puts a node's clock `error` ahead of the true time.
+    pub fn set_clock(&mut self, node: usize, error: Millis) {
+        self.nodes[node].clock_error = error;
+    }
+
+    /// Has a node scraped at the very ends of the slots. Call it before any time has passed.
+    pub fn align_scrapes(&mut self, node: usize) {
+        self.nodes[node].next_scrape = (self.now / SCRAPE_INTERVAL + 1) * SCRAPE_INTERVAL;
+    }
+
+    pub fn now(&self) -> Millis {
+        self.now
     }
 
     pub fn jobs(&self) -> &[Job] {
@@ -101,6 +124,15 @@ impl Cluster {
     pub fn joules(&self) -> f64 {
         self.nodes.iter().map(Node::joules).sum()
     }
+}
+
+/// Makes `slurm` know what had happened to `jobs`, which are in the order of their starts, by `time`.
+pub fn show_jobs(slurm: &FakeSlurm, cluster: &str, jobs: &[Job], time: Millis) {
+    if jobs.iter().any(|job| job.is_named_by_sluid) {
+        slurm.offer_sluids();
+    }
+    let started = jobs.iter().take_while(|job| job.time.start <= time);
+    slurm.set_rows(started.map(|job| job.sacct_row(cluster, time)));
 }
 
 pub fn node_name(index: usize) -> String {

@@ -27,6 +27,7 @@ const LATENCY: std::ops::Range<Millis> = 1..20;
 const MEMORY_PER_CPU: u64 = 2 << 30;
 
 pub struct Node {
+    pub clock_error: Millis,
     name: NodeName,
     condition: Condition,
     /// In the order of their starts, each with when the exporter hears of it.
@@ -35,10 +36,12 @@ pub struct Node {
     /// Of the jobs that have left `present`.
     past_cpu_seconds: f64,
     ledger: Ledger,
+    /// What the exporter will start from, while it is away.
+    checkpoint: Option<Ledger>,
     meter: Microjoules,
     begin: Millis,
     now: Millis,
-    next_scrape: Millis,
+    pub next_scrape: Millis,
     last_series: HashSet<(String, Labels)>,
     random: fastrand::Rng,
 }
@@ -58,6 +61,8 @@ impl Node {
         waiting.sort_by_key(|(heard, _)| *heard);
         Self {
             name: NodeName { hostname: node_name(index), cluster: Some(cluster.to_owned()) },
+            clock_error: 0,
+            checkpoint: None,
             condition: Condition::Scraped,
             waiting: waiting.into(),
             present: Vec::new(),
@@ -78,9 +83,15 @@ impl Node {
     }
 
     pub fn set_condition(&mut self, condition: Condition, now: Millis) {
-        self.tick(now);
-        if self.condition == Condition::Down && condition != Condition::Down {
-            (self.ledger, self.meter) = (Ledger::new(now), Microjoules::ZERO);
+        let is_away = matches!(condition, Condition::Down | Condition::Crashed);
+        if is_away {
+            self.tick(now);
+            let kept = (condition == Condition::Crashed).then(|| self.ledger.clone());
+            self.checkpoint = Some(kept.unwrap_or_default());
+        } else if let Some(checkpoint) = self.checkpoint.take() {
+            self.tick(now);
+            let now = now + self.clock_error;
+            (self.ledger, self.meter) = (checkpoint.into_new_epoch(now), Microjoules::ZERO);
             for present in &mut self.present {
                 present.key = self.ledger.begin(run_name(&present.job), now);
             }
@@ -113,7 +124,7 @@ impl Node {
 
         let known = self.present.len();
         while let Some((_, job)) = self.waiting.pop_front_if(|(heard, _)| *heard <= now) {
-            let key = self.ledger.begin(run_name(&job), now);
+            let key = self.ledger.begin(run_name(&job), now + self.clock_error);
             let gone = job.time.end + self.random.i64(LATENCY);
             self.present.push(Present { job, key, gone });
         }
@@ -136,7 +147,7 @@ impl Node {
         let memory_total = u64::from(CPUS) * MEMORY_PER_CPU;
         self.meter += total;
         self.ledger.tick(&Tick {
-            now,
+            now: now + self.clock_error,
             elapsed,
             energy: Some(HostEnergy { source: Source::Rapl, total, dram: Microjoules::ZERO }),
             configured_floor: Some(Watts(IDLE_WATTS)),
@@ -145,7 +156,7 @@ impl Node {
             runs: &runs,
         });
         for ended in self.present.extract_if(.., |present| present.gone <= now) {
-            self.ledger.end(ended.key, now);
+            self.ledger.end(ended.key, now + self.clock_error);
             self.past_cpu_seconds += ended.job.cpu_seconds(now);
         }
         self.ledger.close_ended(|_| false);
@@ -195,5 +206,5 @@ impl Node {
 }
 
 fn run_name(job: &Job) -> RunName {
-    RunName { manager: Manager::Slurm, uuid: Some(job.id.to_string().into()), node: "".into() }
+    RunName { manager: Manager::Slurm, uuid: Some(job.uuid().into()), node: "".into() }
 }

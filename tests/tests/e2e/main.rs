@@ -2,6 +2,7 @@
 
 mod demo;
 mod exporter;
+mod faults;
 mod gpu;
 mod harness;
 mod meters;
@@ -13,5 +14,5 @@ mod updater_books;
 mod updater_chores;
 mod updater_cli;
 mod updater_engines;
-mod updater_faults;
+mod updater_oddities;
 mod updater_queries;

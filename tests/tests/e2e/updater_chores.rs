@@ -1,14 +1,14 @@
 //! Purging short runs' series, retention and backups.
 
+use joulebook_tests::assert_near;
 use joulebook_tests::cluster::Job;
 use joulebook_tests::process::stdout_of;
 use joulebook_tests::prometheus::{Prometheus, query};
 use joulebook_tests::updater::{EUROS_PER_KWH, GRAMS_PER_KWH, PUE, Updater, joules};
-use joulebook_tests::{assert_near, net};
+use joulebook_tests::victoria::Victoria;
 use serde_json::json;
 
 use crate::updater_books::{BEGIN, at, number};
-use crate::updater_engines::victoria_metrics;
 use crate::updater_queries::{SECONDS, cluster, config, prometheus};
 
 const DAY: i64 = 24 * 60;
@@ -58,17 +58,18 @@ fn a_short_run_s_series_are_purged_after_the_queries_and_nothing_else_is() {
 
 #[test]
 fn victoria_metrics_answers_the_queries_but_is_not_purged_and_check_says_so() {
-    let Some((mut victoria, url, _folder)) = victoria_metrics() else { return };
+    let Some(mut victoria) = Victoria::start() else { return };
+    let url = victoria.url();
     let mut cluster = cluster("alpha", 1, vec![Job::new(1, 0, at(10)..at(20))]);
     cluster.run_until(at(33), &url);
     let count = |name| {
-        _ = net::get(&format!("{url}/internal/force_flush"));
         query(&url, &format!("count_over_time({name}[1h])"), Some(at(33) as f64 / 1e3))
             .0
             .first()
             .map(|sample| sample.value)
     };
-    victoria.wait_until("the last samples can be read", || count("up") == Some(4.0 * 33.0));
+    victoria.wait_for("count_over_time(up[1h])", at(33), 4.0 * 33.0);
+    victoria.wait_for("count_over_time(ceems_compute_unit_cpus[1h])", at(33), 40.0);
     let before = count("ceems_compute_unit_cpus");
     let mut config = Updater::config(BEGIN, &url, &[("hpc", cluster.slurm.path())]);
     config["updaters"][0]["extra_config"] = json!({

@@ -1,128 +1,127 @@
-//! Other engines than Prometheus, and the gateways in front of them.
+//! The same books from every engine, behind a tenant's gateway and with two replicas.
 
-use std::io::{BufRead, BufReader, Read, Write};
-use std::net::{TcpListener, TcpStream};
-use std::process::Command;
+use std::net::SocketAddr;
 
+use joulebook_tests::cluster::{self, MINUTE};
+use joulebook_tests::exporter::Exporter;
 use joulebook_tests::fake_slurm::FakeSlurm;
-use joulebook_tests::process::{Daemon, is_installed};
-use joulebook_tests::prometheus::{Prometheus, query};
+use joulebook_tests::gateway::Gateway;
+use joulebook_tests::node::{CPUS, Cgroups, Job, Node};
+use joulebook_tests::process::stdout_of;
+use joulebook_tests::prometheus::Prometheus;
 use joulebook_tests::remote_write::Batch;
 use joulebook_tests::scrape::Scrape;
 use joulebook_tests::updater::{Updater, joules};
-use joulebook_tests::{assert_near, cannot_run, net};
-use serde_json::json;
+use joulebook_tests::victoria::Victoria;
+use joulebook_tests::{assert_near, wait_for};
+use serde_json::{Value, json};
 
+use crate::faults::plan::{self, END};
 use crate::updater_books::{BEGIN, at, number};
-use crate::updater_faults::{END, assert_as_if_calm, cluster};
-
-/// The daemon, its base URL and its folder.
-pub fn victoria_metrics() -> Option<(Daemon, String, tempfile::TempDir)> {
-    let program = std::env::var_os("VICTORIA_METRICS").unwrap_or_else(|| "victoria-metrics".into());
-    if !is_installed(&program) {
-        cannot_run("victoria-metrics is not installed");
-        return None;
-    }
-    let (folder, address) = (tempfile::tempdir().unwrap(), net::free_address());
-    let mut victoria = Daemon::start(Command::new(program).current_dir(folder.path()).args([
-        "-storageDataPath=data",
-        "-retentionPeriod=100y",
-        "-http.pathPrefix=/metrics",
-        &format!("-httpListenAddr={address}"),
-    ]));
-    let url = format!("http://{address}/metrics");
-    victoria.wait_until("it is ready", || net::get(&format!("{url}/health")).is_ok());
-    Some((victoria, url, folder))
-}
 
 #[test]
-fn victoria_metrics_gives_the_same_books() {
-    let Some((mut victoria, url, _folder)) = victoria_metrics() else { return };
-    let Some(prometheus) = Prometheus::receiving() else { return };
-    let [theirs, ours] = [url, prometheus.url()].map(|url| {
-        let mut cluster = cluster();
-        cluster.run_until(at(END), &url);
-        victoria.wait_until("the last samples can be read", || {
-            _ = net::get(&format!("{url}/internal/force_flush"));
-            let last = query(&url, "last_over_time(up[15s])", Some(at(END) as f64 / 1e3));
-            last.sum("up", &[]) == Some(2.0)
-        });
-        let updater = Updater::new(BEGIN, &url, &[("hpc", cluster.slurm.path())]);
-        updater.update(at(END)).unwrap();
-        (updater.jobs(), updater.reconcile("cluster").remove(0))
-    });
-    // VictoriaMetrics keeps fewer digits.
-    assert_eq!(theirs.0.len(), ours.0.len());
-    for (theirs, ours) in theirs.0.iter().zip(&ours.0) {
-        assert_near("a run", joules(theirs).unwrap(), joules(ours).unwrap(), 1e-6);
-        assert_eq!(
-            (&theirs["coverage"], &theirs["settled"]),
-            (&ours["coverage"], &ours["settled"])
-        );
+fn every_engine_gives_the_same_books() {
+    let engines = (Prometheus::receiving(), Prometheus::version_3(&json!({})), Victoria::start());
+    let (Some(second), Some(third), Some(mut victoria)) = engines else { return };
+    let urls = [second.url(), third.url(), victoria.url()];
+    let mut clusters = plan::clusters(1);
+    for cluster in &mut clusters {
+        // Engines differ on whether a range holds a sample at its very start.
+        cluster.align_scrapes(0);
+        cluster.mirrors = urls[1..].to_vec();
     }
-    for part in ["metered_kwh", "jobs_kwh", "idle_kwh", "measured_node_hours"] {
-        assert_near(part, number(&theirs.1[part]), number(&ours.1[part]), 1e-5);
-    }
-}
-
-#[test]
-fn refusals_and_partial_replies_from_a_tenants_gateway_lose_nothing() {
-    let Some(prometheus) = Prometheus::receiving() else { return };
-    let mut cluster = cluster();
-    cluster.run_until(at(END), &prometheus.url());
-    let gateway = TcpListener::bind("127.0.0.1:0").unwrap();
-    let url = format!("http://{}/tenants", gateway.local_addr().unwrap());
-    let mut config = Updater::config(BEGIN, &url, &[("hpc", cluster.slurm.path())]);
-    config["updaters"][0]["web"]["http_headers"] = json!({"X-Scope-OrgID": {"values": ["hpc"]}});
-    let tried = Updater::with_config(&config);
-    let engine = prometheus.url();
-    std::thread::spawn(move || {
-        let mut random = fastrand::Rng::with_seed(1);
-        // The first requests meet each fault in turn, and later ones meet them by chance.
-        let faults = (0..FAULTS).chain(std::iter::repeat_with(|| random.usize(0..4 * FAULTS)));
-        gateway
-            .incoming()
-            .zip(faults)
-            .for_each(|(client, fault)| relay(client.unwrap(), &engine, fault));
-    });
-
-    let errors: Vec<_> = (0..200).map_while(|_| tried.update(at(END)).err()).collect();
-    assert!(errors.len() > FAULTS, "{errors:?}");
-    for (error, cause) in errors.iter().zip(["422", "429", "503", "cut short", "store is down"]) {
-        assert!(error.to_string().contains(cause), "{error}");
-    }
-    tried.configure(&Updater::config(BEGIN, &prometheus.url(), &[("hpc", cluster.slurm.path())]));
-    assert_as_if_calm(&tried, &cluster, &prometheus);
-}
-
-const FAULTS: usize = 5;
-
-/// Passes one query on, if it has the tenant's prefix and header, and spoils the answer.
-fn relay(mut client: TcpStream, engine: &str, fault: usize) {
-    let mut request = BufReader::new(&client);
-    let lines = request.by_ref().lines().map(|line| line.unwrap().to_lowercase());
-    let head: Vec<String> = lines.take_while(|line| !line.is_empty()).collect();
-    assert!(
-        head[0].starts_with("post /tenants/api/v1/query ")
-            && head.contains(&"x-scope-orgid: hpc".into())
+    plan::run_until(&mut clusters, END, &urls[0]);
+    let samples = clusters.iter().map(|cluster| cluster.samples).sum::<usize>() as f64;
+    victoria.wait_for(
+        r#"sum(count_over_time({job="joulebook"}[1d]) keep_metric_names)"#,
+        END,
+        samples,
     );
-    let length = head.iter().find_map(|line| line.strip_prefix("content-length: ")).unwrap();
-    let mut form = vec![0; length.parse().unwrap()];
-    request.read_exact(&mut form).unwrap();
 
-    let onward = net::client().post(format!("{engine}/api/v1/query"));
-    let onward = onward.header("Content-Type", "application/x-www-form-urlencoded");
-    let whole = onward.body(form).send().unwrap().text().unwrap();
-    let mut partial: serde_json::Value = serde_json::from_str(&whole).unwrap();
-    partial["data"]["result"].as_array_mut().unwrap().pop();
-    partial["warnings"] = json!(["a store is down"]);
-    let (status, body) = match fault {
-        0..3 => ([422, 429, 503][fault], "not now".to_owned()),
-        3 => (200, whole[..whole.len() * 3 / 4].to_owned()),
-        4 => (200, partial.to_string()),
-        _ => (200, whole),
-    };
-    write!(client, "HTTP/1.1 {status} X\r\nConnection: close\r\n\r\n{body}").unwrap();
+    let [ours, theirs @ ..] = urls.map(|url| {
+        let gateway = Gateway::new(&url);
+        let mut config = plan::config(&url, clusters.each_ref().map(|it| &it.slurm), false);
+        config["updaters"][0]["web"] = gateway.web();
+        let updater = Updater::with_config(&config);
+        updater.update(END).unwrap();
+        plan::assert_books_are_true(&clusters, &updater);
+        let later = ["--starttime=2026-02-01T00:15", "--json"];
+        let later = stdout_of(updater.command("reconcile").args(later));
+        (updater.jobs(), serde_json::from_str::<Vec<Value>>(&later).unwrap(), updater.contents())
+    });
+    assert_eq!(theirs[0].2, ours.2);
+    // VictoriaMetrics keeps fewer digits.
+    let (units, balances, _) = &theirs[1];
+    for (theirs, ours) in units.iter().zip(&ours.0) {
+        assert_near("a run", joules(theirs).unwrap(), joules(ours).unwrap(), 1e-5);
+    }
+    for (theirs, ours) in balances.iter().zip(&ours.1) {
+        for part in ["metered_kwh", "jobs_kwh", "idle_kwh", "measured_node_hours"] {
+            assert_near(part, number(&theirs[part]), number(&ours[part]), 1e-5);
+        }
+    }
+}
+
+/// A Prometheus that scrapes `targets` and writes to `victoria`.
+fn shard(name: &str, targets: &[SocketAddr], victoria: &Victoria) -> Value {
+    json!({
+        "global": {"scrape_interval": "1s", "external_labels": {"replica": name}},
+        "scrape_configs": [{"job_name": "joulebook", "static_configs": [{"targets": targets}]}],
+        "remote_write": [{
+            "url": format!("{}/api/v1/write", victoria.url()),
+            "queue_config": {"batch_send_deadline": "1s"},
+        }],
+    })
+}
+
+#[test]
+fn real_exporters_count_once_on_every_engine_and_through_shards_and_replicas() {
+    let Some(mut victoria) = Victoria::start() else { return };
+    let begin = jiff::Timestamp::now().as_millisecond();
+    let nodes = [0, 1].map(|index| {
+        let node = Node::new(Cgroups::V2);
+        let hostname = node.root().join("proc/sys/kernel/hostname");
+        joulebook_tests::node::files::write(hostname, cluster::node_name(index));
+        node
+    });
+    let exporters = nodes
+        .each_ref()
+        .map(|node| Exporter::start(node.command().arg("--ledger.cluster-name=alpha")));
+    let targets = exporters.each_ref().map(|exporter| exporter.address);
+    // Two shards have a node each, and two replicas have both.
+    let shards = [
+        Prometheus::with_config(&shard("first", &targets[..1], &victoria)),
+        Prometheus::version_3(&shard("second", &targets[1..], &victoria)),
+        Prometheus::with_config(&shard("both", &targets, &victoria)),
+        Prometheus::version_3(&shard("both again", &targets, &victoria)),
+    ];
+    let [Some(_first), Some(_second), Some(both), Some(again)] = shards else { return };
+
+    for node in &nodes {
+        node.start_job(Job::new(1, 0..CPUS, 4.0));
+    }
+    let finals = nodes.iter().zip(&exporters).map(|(node, exporter)| {
+        std::thread::sleep(std::time::Duration::from_secs(1));
+        node.end_job(1);
+        exporter.final_energy(1)
+    });
+    let expected: f64 = finals.sum();
+    let end = jiff::Timestamp::now().as_millisecond();
+    let slurm = FakeSlurm::default();
+    let job = cluster::Job { nodes: 0..2, ..cluster::Job::new(1, 0, begin..end) };
+    cluster::show_jobs(&slurm, "alpha", &[job], end);
+
+    let copies = "count(last_over_time(joulebook_unit_end_timestamp_seconds[1h]))";
+    victoria.wait_for(copies, end + 10 * MINUTE, 6.0);
+    for url in [both.url(), again.url(), victoria.url()] {
+        let updater = Updater::new(begin, &url, &[("hpc", slurm.path())]);
+        let unit = wait_for("the run to settle", || {
+            stdout_of(&mut updater.command("update"));
+            updater.jobs().pop().filter(|unit| unit["settled"] == true)
+        });
+        assert_near("the run", joules(&unit).unwrap(), expected, 1e-4);
+        assert_eq!(updater.reconcile("node").len(), 2);
+    }
 }
 
 #[test]

@@ -58,8 +58,9 @@ pub struct NodeSlot {
     pub jobs: SlotEnergy,
     pub idle: SlotEnergy,
     pub system: SlotEnergy,
-    /// What the meters counted beyond the three accounts: zero when the books balance.
+    /// What the meters counted beyond the three accounts: `carried`, when the books balance.
     pub difference: Millijoules,
+    pub carried: Millijoules,
     pub measured: Millis,
     pub modelled: Millis,
     pub unresolved: Millis,

@@ -23,6 +23,9 @@ pub enum Counter {
     Meter(Source),
     /// Milliseconds for which a node could tell no energy.
     Unresolved,
+    /// The millijoules that node meters have counted and the accounts have yet to be given. It
+    /// alone can fall, and be negative.
+    Carried,
 }
 
 /// A counter that was never reported is absent, which is not the same as zero.
@@ -53,6 +56,22 @@ impl Counters {
         let rise = (value - *current).max(0);
         *current += rise;
         rise
+    }
+
+    /// Whether these are the same counters as `earlier`, at the same moment or a later one.
+    pub fn have_reached(&self, earlier: &Self) -> bool {
+        earlier
+            .iter()
+            .all(|(counter, value)| counter == Counter::Carried || self.get(counter) >= Some(value))
+    }
+
+    /// The time that they have counted, with or without energy.
+    pub fn time(&self) -> Option<i64> {
+        self.sum(|counter| matches!(counter, Counter::Accounted(_) | Counter::Unresolved))
+    }
+
+    pub fn retain(&mut self, keep: impl Fn(Counter, i64) -> bool) {
+        self.0.retain(|&(counter, value)| keep(counter, value));
     }
 
     /// The sum of the chosen counters, if there is any.

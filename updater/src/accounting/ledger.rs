@@ -17,6 +17,9 @@ use super::{
 /// How long a finished series that is no longer on offer is still known by name.
 const REMEMBER_FINISHED: Millis = HOUR;
 
+/// The millijoules by which a node's series can miss its account, as each is rounded.
+const ROUNDING: i64 = 100;
+
 /// The database stores this field by field: to change it takes a migration.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Ledger {
@@ -82,6 +85,9 @@ impl Ledger {
 
     /// Books a reading for good. One from before the last changes nothing.
     pub fn settle(&mut self, reading: &Reading) -> Changes {
+        if reading.node_time == 0 {
+            return self.take_leftovers(reading);
+        }
         let mut changes = Changes::default();
         if self.anchor.read_at.is_some_and(|last| reading.window.end < last) {
             return changes;
@@ -97,20 +103,56 @@ impl Ledger {
             self.cut_short = Some((self.anchor.clone(), reading.clone()));
         }
         self.anchor.advance(reading, Sign::Book, &mut changes);
-        self.tip.take_if(|tip| tip.time() <= self.anchor.time);
+        let Anchor { time, node, .. } = &self.anchor;
+        self.tip.take_if(|tip| tip.time() <= *time || node.have_reached(&tip.node));
         self.book_tip(Sign::Book, &mut changes);
         changes
     }
 
     /// Books a reading until the next one comes. One from before the last changes nothing.
     pub fn glance(&mut self, reading: Reading) -> Changes {
+        if reading.node_time == 0 {
+            return self.take_leftovers(&reading);
+        }
         let mut changes = Changes::default();
-        let last = self.tip.as_ref().map(|tip| tip.window.end).max(self.anchor.read_at);
-        if last.is_some_and(|last| reading.window.end < last) {
+        let end = reading.window.end;
+        // The tip's window may have been that of a clock that was ahead.
+        let is_newer =
+            |tip: &Reading| end < tip.window.end && !reading.node.have_reached(&tip.node);
+        if self.anchor.read_at > Some(end) || self.tip.as_ref().is_some_and(is_newer) {
             return changes;
         }
         self.book_tip(Sign::Retract, &mut changes);
         self.tip = Some(reading);
+        self.book_tip(Sign::Book, &mut changes);
+        changes
+    }
+
+    /// Books the finished runs that outlived this epoch, for good. The node's own counters are
+    /// lost, so the ledger's time stays, and the meters' total lacks this energy.
+    fn take_leftovers(&mut self, reading: &Reading) -> Changes {
+        let mut changes = Changes::default();
+        self.book_tip(Sign::Retract, &mut changes);
+        let Anchor { since, time, .. } = self.anchor;
+        let mut entry =
+            Entry { since, seen_from: Millis::MAX, sign: Sign::Book, changes: &mut changes };
+        for (key, series) in &reading.series {
+            let Some(ended) = series.ended.map(|ended| ended.min(reading.window.end)) else {
+                continue;
+            };
+            if self.anchor.seems_forgotten(key, series) {
+                continue;
+            }
+            let rise = self.anchor.advance_series(key, series, reading, &mut entry);
+            if rise != 0 {
+                entry.difference(
+                    -rise,
+                    Window { start: key.started.max(time).min(ended), end: ended },
+                );
+                // To go back to the anchor before would forget this.
+                self.cut_short = None;
+            }
+        }
         self.book_tip(Sign::Book, &mut changes);
         changes
     }
@@ -125,19 +167,26 @@ impl Ledger {
 impl Anchor {
     fn advance(&mut self, reading: &Reading, sign: Sign, changes: &mut Changes) {
         let now = reading.time();
-        let mut entry = Entry { since: self.since, seen_from: reading.window.start, sign, changes };
-        let mut series_rise = 0;
-        for (key, series) in &reading.series {
-            series_rise += self.advance_series(key, series, now, &mut entry);
+        if let (None, Some(age)) = (self.read_at, reading.node.time())
+            && !(now - age - SCRAPE_GAP..=now).contains(&self.time)
+        {
+            // The clock was wrong when the epoch began.
+            self.time = now - age;
         }
-
+        let mut entry = Entry { since: self.since, seen_from: reading.window.start, sign, changes };
         // Jobs that came and went before the books began are in a first reading's `jobs` account
         // but in no series, and are not missing.
         let opening = self.read_at.is_none() && self.time < self.since;
         let spent = Window { start: self.time.min(now), end: now };
         let (mut difference, mut jobs_rise) = (0, 0);
         for (counter, value) in reading.node.iter() {
-            let rise = self.node.raise(counter, value);
+            let rise = if counter == Counter::Carried {
+                let rise = value - self.node.get(counter).unwrap_or(0);
+                self.node.add(counter, rise);
+                rise
+            } else {
+                self.node.raise(counter, value)
+            };
             match counter {
                 Counter::Meter(_) => difference += rise,
                 Counter::Account(Account::Jobs, _) => jobs_rise += rise,
@@ -146,11 +195,30 @@ impl Anchor {
             }
             entry.node(counter, rise, spent);
         }
-        entry.balance(difference - if opening { jobs_rise } else { series_rise }, spent);
+        let mut series_rise = 0;
+        let (old, others): (Vec<_>, Vec<_>) =
+            reading.series.iter().partition(|(key, series)| self.seems_forgotten(key, series));
+        for (key, series) in others {
+            series_rise += self.advance_series(key, series, reading, &mut entry);
+        }
+        // By a clock that was set back, a new run too has ended long ago. The account tells which it is.
+        for (key, series) in old {
+            if (1..=jobs_rise - series_rise + ROUNDING).contains(&energy(&series.counters)) {
+                series_rise += self.advance_series(key, series, reading, &mut entry);
+            }
+        }
+        entry.difference(difference - if opening { jobs_rise } else { series_rise }, spent);
+        entry.mark_gap(spent);
 
         self.time = now;
         self.read_at = Some(reading.window.end);
         self.forget_finished(reading);
+    }
+
+    fn seems_forgotten(&self, key: &SeriesKey, series: &SeriesReading) -> bool {
+        series.ended.is_some()
+            && series.ended <= self.forgotten_until
+            && !self.series.contains_key(key)
     }
 
     /// Returns the rise in the series' energy.
@@ -158,13 +226,10 @@ impl Anchor {
         &mut self,
         key: &SeriesKey,
         series: &SeriesReading,
-        now: Millis,
+        reading: &Reading,
         entry: &mut Entry,
     ) -> i64 {
         let known = self.series.contains_key(key);
-        if !known && series.ended.is_some() && series.ended <= self.forgotten_until {
-            return 0;
-        }
         let booked = self.series.entry(key.clone()).or_insert_with(|| Booked {
             time: key.started,
             counters: Counters::default(),
@@ -178,11 +243,22 @@ impl Anchor {
             return 0;
         }
         booked.ended = series.ended.or(booked.ended);
-        let end = booked.ended.map_or(now, |ended| ended.min(now));
-        let spent = Window { start: booked.time.min(end), end };
+        // Where the node's clock gives times that cannot be, the time that the run counted decides.
+        let (now, counted, earliest) = (reading.time(), rises.time(), self.time - SCRAPE_GAP);
+        let end = match (booked.ended, counted) {
+            (Some(ended), Some(counted @ 1..)) if ended < earliest => now.min(self.time + counted),
+            (ended, _) => ended.map_or(now, |ended| ended.min(now)),
+        };
+        let start = match counted {
+            Some(counted) if !known && !(earliest - counted..=end).contains(&booked.time) => {
+                end - counted
+            }
+            _ => booked.time.min(end),
+        };
+        let spent = Window { start, end };
         booked.time = end;
         entry.series(key, series, &rises, spent);
-        rises.sum(|counter| matches!(counter, Counter::Energy(_))).unwrap_or(0)
+        energy(&rises)
     }
 
     fn forget_finished(&mut self, reading: &Reading) {
@@ -196,6 +272,10 @@ impl Anchor {
             !gone
         });
     }
+}
+
+fn energy(counters: &Counters) -> i64 {
+    counters.sum(|counter| matches!(counter, Counter::Energy(_))).unwrap_or(0)
 }
 
 /// Writes one reading's rises into [`Changes`].
@@ -243,17 +323,21 @@ impl Entry<'_> {
                 Counter::Accounted(source) if source.is_estimate() => node.modelled += part,
                 Counter::Accounted(_) => node.measured += part,
                 Counter::Unresolved => node.unresolved += part,
+                Counter::Carried => node.carried += part,
                 _ => {}
             }
         }
     }
 
-    fn balance(&mut self, difference: i64, spent: Window) {
+    fn difference(&mut self, difference: i64, spent: Window) {
         let sign = self.sign as i64;
         for (slot, part) in spent.spread(difference, self.since) {
             self.changes.node.entry(slot).or_default().difference += sign * part;
         }
-        let Some(gap) = self.gap(spent) else { return };
+    }
+
+    fn mark_gap(&mut self, spent: Window) {
+        let (sign, Some(gap)) = (self.sign as i64, self.gap(spent)) else { return };
         for (slot, part) in gap.spread(gap.length(), self.since) {
             self.changes.node.entry(slot).or_default().gap += sign * part;
         }

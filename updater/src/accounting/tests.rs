@@ -304,6 +304,25 @@ fn a_forgotten_series_that_is_offered_again_is_not_booked_again() {
 }
 
 #[test]
+fn a_run_under_a_clock_that_was_set_back_is_booked_when_it_was_scraped() {
+    let mut node = one_job();
+    let mut ledger = Books::keep(&node, START, &[]).ledgers.remove(&START).unwrap();
+    let (slot, time) = (Slot::containing(START + LENGTH), START + LENGTH + MINUTE);
+    node.jobs.push(Job { id: 2, time: Window { start: time - 5000, end: time }, watts: 100 });
+    let mut reading = Reading::new(slot.window());
+    node.scrape(time, &mut reading);
+    let (key, series) = reading.series.pop_first().unwrap();
+    let series = SeriesReading { ended: Some(time - DAY), ..series };
+    reading.series.insert(SeriesKey { started: key.started - DAY, ..key }, series);
+    reading.node_time -= DAY;
+
+    let changes = ledger.settle(&reading);
+    let jobs = changes.node.iter().map(|(slot, change)| (*slot, change.jobs.total()));
+    assert!(jobs.clone().all(|(booked, _)| booked.0 >= slot.0 - 1));
+    assert_eq!(jobs.map(|(_, energy)| energy).sum::<i64>(), 500_000);
+}
+
+#[test]
 fn energy_that_no_series_carried_shows_as_a_difference() {
     let mut reading = one_job().read(Slot::containing(START).window()).remove(&START).unwrap();
     reading.series.clear();

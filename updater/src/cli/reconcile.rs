@@ -56,14 +56,15 @@ pub fn run(flags: &Flags) -> Result<()> {
 fn write_table(out: impl Write, balances: &[Balance], by: GroupBy) -> io::Result<()> {
     let mut columns = vec![("CLUSTER", Left)];
     columns.extend((by == GroupBy::Node).then_some(("NODE", Left)));
-    let energies = ["METERED", "JOBS", "UNREPORTED", "IDLE", "SYSTEM", "DIFFERENCE"];
+    let energies = ["METERED", "JOBS", "UNREPORTED", "IDLE", "SYSTEM", "CARRIED", "DIFFERENCE"];
     let times = ["MEASURED", "MODELLED", "UNMEASURED"];
     columns.extend(energies.into_iter().chain(times).map(|title| (title, Right)));
     let mut table = Table::new(out, &columns);
     for row in balances {
         // Each counter is rounded to a millijoule, so less than a joule is no difference.
         let difference = row.difference / 1000 * 1000;
-        let energies = [row.metered, row.jobs, row.unreported, row.idle, row.system, difference];
+        let energies =
+            [row.metered, row.jobs, row.unreported, row.idle, row.system, row.carried, difference];
         let mut cells = vec![row.cluster_id.clone()];
         cells.extend(row.hostname.clone());
         cells.extend(energies.map(|energy| format::energy(kilowatt_hours(energy))));

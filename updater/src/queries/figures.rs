@@ -10,7 +10,7 @@ use crate::store::factors::{Factor, Kind};
 
 /// How much shorter than its run a series may be and still cover it: schedulers round to the
 /// second, and take a moment to start and to notice an end.
-const LAUNCH_SLACK: Millis = 5 * SECOND;
+pub const LAUNCH_SLACK: Millis = 5 * SECOND;
 
 /// What kind of figure a run's energy is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, strum::Display)]

@@ -18,7 +18,7 @@ pub enum GroupBy {
     Node,
 }
 
-/// `metered` is `jobs + unreported + idle + system + difference`, exactly. No figure includes PUE.
+/// `metered` is `jobs + unreported + idle + system + carried + difference`, exactly. No figure includes PUE.
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
 pub struct Balance {
     pub cluster_id: String,
@@ -41,6 +41,9 @@ pub struct Balance {
     pub idle: Millijoules,
     #[serde(rename = "system_kwh", serialize_with = "in_kwh")]
     pub system: Millijoules,
+    /// What node meters counted in this period and the accounts are given in another.
+    #[serde(rename = "carried_kwh", serialize_with = "in_kwh")]
+    pub carried: Millijoules,
     #[serde(rename = "difference_kwh", serialize_with = "in_kwh")]
     pub difference: Millijoules,
     #[serde(rename = "measured_node_hours", serialize_with = "in_hours")]
@@ -63,6 +66,7 @@ impl Balance {
         self.ambiguous += other.ambiguous;
         self.idle += other.idle;
         self.system += other.system;
+        self.carried += other.carried;
         self.difference += other.difference;
         self.measured += other.measured;
         self.modelled += other.modelled;
@@ -136,24 +140,25 @@ fn balances(
     db.each(
         "SELECT ledger, sum(metered_mj), sum(jobs_host_mj + jobs_gpu_mj),
                 sum(idle_host_mj + idle_gpu_mj), sum(system_host_mj + system_gpu_mj),
-                sum(measured_ms), sum(modelled_ms), sum(gap_ms)
+                sum(measured_ms), sum(modelled_ms), sum(gap_ms), sum(carried_mj)
          FROM node_slots WHERE slot BETWEEN ? AND ? GROUP BY ledger",
         [slots.start().0, slots.end().0],
         |row| {
-            let (ledger, metered, jobs, idle, system, measured, modelled, gap): (
-                i64,
-                _,
-                _,
-                _,
-                _,
-                _,
-                _,
-                _,
-            ) = row.try_into()?;
-            let mut sums =
-                Balance { metered, jobs, idle, system, measured, modelled, gap, ..<_>::default() };
-            sums.difference = sums.metered - sums.jobs - sums.idle - sums.system;
-            if let Some(&node) = node_of_ledger.get(&ledger) {
+            let (ledger, metered, jobs, idle, system, measured, modelled, gap, carried) =
+                row.try_into()?;
+            let mut sums = Balance {
+                metered,
+                jobs,
+                idle,
+                system,
+                carried,
+                measured,
+                modelled,
+                gap,
+                ..<_>::default()
+            };
+            sums.difference = metered - jobs - idle - system - carried;
+            if let Some(&node) = node_of_ledger.get::<i64>(&ledger) {
                 nodes[node].balance.add(&sums);
             }
             Ok(())

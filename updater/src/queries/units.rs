@@ -10,7 +10,7 @@ use joulebook_common::source::{Component, Source};
 use rusqlite::Connection;
 
 use super::enhanced::{self, Enhancements};
-use super::figures::{Basis, Coverage, Totals};
+use super::figures::{Basis, Coverage, LAUNCH_SLACK, Totals};
 use super::records::{self, Record};
 use super::sampled;
 use super::unit::{Allocation, Unit};
@@ -78,7 +78,7 @@ impl<'a> Reader<'a> {
     /// Returns the energy that the figures stand on.
     pub fn add_figures(&mut self, run: &Record, unit: &mut Unit) -> Result<Slots> {
         unit.enhancement = self.enhancements.of_run(self.db, run.id)?;
-        let counted = self.count(run, &unit.uuid)?;
+        let counted = self.count(run, unit)?;
         let readings_until = self.readings_until.get(&run.cluster).copied();
         let start = unit.started_at_ts;
         let last_seen = counted.read_until.unwrap_or(start).max(start);
@@ -167,16 +167,20 @@ impl<'a> Reader<'a> {
         Ok(slots)
     }
 
-    fn count(&self, run: &Record, job_id: &str) -> Result<Counted> {
+    fn count(&self, run: &Record, unit: &Unit) -> Result<Counted> {
         let mut counted = Counted::default();
-        let mut all = series::of_run(self.db, job_id, run.id)?;
+        let mut all = series::of_run(self.db, &unit.uuid, run.id)?;
         all.sort_by_key(|series| series.started);
         for series in all {
-            let sql = "SELECT hostname, since FROM ledgers WHERE id = ?";
+            let sql = "SELECT hostname, since, read_until FROM ledgers WHERE id = ?";
             let ledger = self.db.first(sql, [series.ledger], |row| row.try_into())?;
-            let (hostname, since): (String, Millis) = ledger.unwrap_or_default();
+            let (hostname, since, node_read_until): (String, Millis, Millis) =
+                ledger.unwrap_or_default();
             let node = counted.nodes.entry((series.cgroup_host, hostname)).or_default();
-            *node = (node.0 + series.read_until - series.started.max(since), series.ended);
+            // Until the node has been read past the run's end, another step may bring another series.
+            let known_until = node_read_until.max(series.read_until + LAUNCH_SLACK);
+            let is_last = series.ended && Some(known_until) >= unit.ended_at_ts;
+            *node = (node.0 + series.read_until - series.started.max(since), is_last);
             counted.has_open_series |= !series.ended;
             counted.counters.add_all(&series.counters);
             counted.read_until = counted.read_until.max(Some(series.read_until));

@@ -27,6 +27,8 @@ use crate::config::Cluster;
 pub struct Run {
     /// The `uuid` label of the run's series.
     pub id: String,
+    /// What that label is instead, on a node that could not learn `id`.
+    pub alias: Option<String>,
     /// The id that users know, where it differs: `10_3` for an array's task.
     pub display_id: Option<String>,
     pub name: String,

@@ -4,6 +4,7 @@ use anyhow::Result;
 use jiff::civil::Date;
 use rusqlite::{Connection, params};
 
+use super::series::OF_RUN;
 use super::{Select, Writer};
 use crate::accounting::{Millijoules, Millis};
 
@@ -60,10 +61,12 @@ impl Writer<'_> {
             self.execute(ADD_USAGE, values)?;
         }
         for sql in [
-            "DELETE FROM series_days WHERE series IN (SELECT id FROM series WHERE job_id = ? AND run = ?)",
-            "DELETE FROM series WHERE job_id = ? AND run = ?",
+            format!(
+                "DELETE FROM series_days WHERE series IN (SELECT id FROM series WHERE {OF_RUN})"
+            ),
+            format!("DELETE FROM series WHERE {OF_RUN}"),
         ] {
-            self.execute(sql, params![job_id, run])?;
+            self.execute(&sql, params![job_id, run])?;
         }
         [
             "DELETE FROM sampled WHERE run = ?",

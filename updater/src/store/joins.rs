@@ -30,7 +30,7 @@ impl Writer<'_> {
              CROSS JOIN ledger_clusters ON ledger = ?3 AND ledger_clusters.cluster = runs.cluster
              CROSS JOIN clusters ON clusters.id = runs.cluster AND manager = ?2
              CROSS JOIN names ON names.id = runs.manager_cluster
-             WHERE job_id = ?1",
+             WHERE job_id = ?1 OR alias = ?1",
             params![series.job_id, series.manager, series.ledger],
             |row| {
                 let (run, cluster, manager_cluster, nodes, start, end): (_, _, _, String, _, _) =

@@ -7,6 +7,7 @@ pub mod enhancer_queue;
 pub mod enhancer_versions;
 pub mod expired;
 pub mod factors;
+pub mod held;
 mod joins;
 pub mod ledgers;
 pub mod node_slots;

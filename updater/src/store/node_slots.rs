@@ -14,7 +14,7 @@ use crate::accounting::{NodeSlot, Slot, timestamp};
 /// accounts, so that no wrong clock can thin anything.
 const SLOTS_KEPT: i64 = 62 * Slot::PER_DAY;
 
-const SUMS: [&str; 11] = [
+const SUMS: [&str; 12] = [
     "metered_mj",
     "jobs_host_mj",
     "jobs_gpu_mj",
@@ -26,6 +26,7 @@ const SUMS: [&str; 11] = [
     "modelled_ms",
     "unresolved_ms",
     "gap_ms",
+    "carried_mj",
 ];
 
 /// Widens `slots` so that neither end cuts a thinned day.
@@ -67,7 +68,7 @@ fn addition(rows: &str) -> String {
 impl Writer<'_> {
     pub(super) fn change_node(&self, ledger: i64, slot: Slot, change: &NodeSlot) -> Result<()> {
         static ADD: LazyLock<String> =
-            LazyLock::new(|| addition("VALUES (?,?,?,?,?,?,?,?,?,?,?,?,?)"));
+            LazyLock::new(|| addition("VALUES (?,?,?,?,?,?,?,?,?,?,?,?,?,?)"));
         self.execute(
             &ADD,
             [
@@ -84,6 +85,7 @@ impl Writer<'_> {
                 change.modelled,
                 change.unresolved,
                 change.gap,
+                change.carried,
             ],
         )
     }

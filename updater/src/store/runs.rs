@@ -13,11 +13,11 @@ const PUT: &str = "INSERT OR REPLACE INTO runs (
     id, cluster, job_id, started, ended, queued_ms, suspended_ms, time_limit_s,
     manager_cluster, user, user_group, project, partition, qos, reservation, wckey, state, exit_code,
     gpu_type, uid, gid, nodes, cpus, memory_bytes, gpus, billing, scheduler_mj, scheduler_source,
-    display_id, node_list, name, workdir, comment
-) VALUES (?,?,?,?,?,?,?,?, ?,?,?,?,?,?,?,?,?,?, ?,?,?,?,?,?,?,?,?,?, ?,?,?,?,?)";
+    display_id, node_list, name, workdir, comment, alias
+) VALUES (?,?,?,?,?,?,?,?, ?,?,?,?,?,?,?,?,?,?, ?,?,?,?,?,?,?,?,?,?, ?,?,?,?,?,?)";
 
-/// What decides which series are a run's: its end, its cluster's name and its nodes.
-type Extent = (Option<Millis>, i64, String);
+/// What decides which series are a run's: its end, its cluster's name, its nodes and its alias.
+type Extent = (Option<Millis>, i64, String, Option<String>);
 
 impl Writer<'_> {
     /// Adds or replaces runs, and joins their jobs' series again where that can change anything.
@@ -30,6 +30,7 @@ impl Writer<'_> {
             let is_new = put.insert(&run.id) && !stored.contains(&run.id);
             if self.put_run(cluster, run, is_new, expired_until)? {
                 changed.push(run.id.as_str());
+                changed.extend(run.alias.as_deref());
             }
         }
         self.jobs_in("series", changed)?.iter().try_for_each(|job| self.join_job(job))?;
@@ -71,10 +72,10 @@ impl Writer<'_> {
             None
         } else {
             self.db.first(
-                "SELECT id, ended, manager_cluster, node_list FROM runs
+                "SELECT id, ended, manager_cluster, node_list, alias FROM runs
              WHERE job_id = ? AND cluster = ? AND started = ?",
                 params![run.id, cluster, started],
-                |row| Ok((row.get(0)?, (row.get(1)?, row.get(2)?, row.get(3)?))),
+                |row| Ok((row.get(0)?, (row.get(1)?, row.get(2)?, row.get(3)?, row.get(4)?))),
             )?
         };
         // Retention may have deleted it, and then it is in the sums already.
@@ -116,10 +117,12 @@ impl Writer<'_> {
             run.name,
             run.workdir,
             run.comment,
+            run.alias,
         ];
         self.execute(PUT, values)?;
-        let unchanged = stored.is_some_and(|(_, (end, name, nodes))| {
-            (end, name, nodes.as_str()) == (ended, manager_cluster, run.nodes.as_str())
+        let unchanged = stored.is_some_and(|(_, (end, name, nodes, alias))| {
+            (end, name, nodes.as_str(), &alias)
+                == (ended, manager_cluster, run.nodes.as_str(), &run.alias)
         });
         Ok(!unchanged)
     }

@@ -8,6 +8,7 @@ use rusqlite::{Connection, Row, params};
 
 use super::joins::Subject;
 use super::{Packed, Select, Writer};
+use crate::accounting::join::TOLERANCE;
 use crate::accounting::{
     Counter, Counters, LedgerKey, Millijoules, Millis, SeriesChange, SeriesKey, Slot, SlotEnergy,
     Window,
@@ -18,6 +19,10 @@ const TYPED: [Counter; 3] = [Counter::Cpu, Counter::Memory, Counter::GpuBusy];
 
 const COLUMNS: &str = "cpu_ms, memory_kib_s, gpu_busy_ms, sources, series.id, started, read_ms, \
                        ended, gap_ms, peak_memory_bytes, run, ambiguous, ledger, cgroup_host";
+
+/// Selects the series of the run `?2`, whose job id is `?1`.
+pub(super) const OF_RUN: &str =
+    "job_id IN (?1, (SELECT alias FROM runs WHERE id = ?2)) AND run = ?2";
 
 /// The column `series_days.slots`: each slot's number in its day, and its host and GPU energy.
 type Day = Vec<(u8, Millijoules, Millijoules)>;
@@ -64,7 +69,7 @@ impl Series {
 }
 
 pub fn of_run(db: &Connection, job_id: &str, run: i64) -> Result<Vec<Series>> {
-    let sql = format!("SELECT {COLUMNS} FROM series WHERE job_id = ? AND run = ?");
+    let sql = format!("SELECT {COLUMNS} FROM series WHERE {OF_RUN}");
     db.all(&sql, params![job_id, run], Series::from_row)
 }
 
@@ -135,8 +140,9 @@ impl Writer<'_> {
         let mut series = stored.unwrap_or_default();
 
         let read_until = change.read_until.max(key.started);
-        // More of a running job's time cannot take it from its run; its end or a new record can.
-        let (run, ambiguous) = if series.run.is_some() && !change.ended {
+        // Once a job has run for a while, only its end or a new record can take it from its run.
+        let is_established = series.read_until - key.started > 2 * TOLERANCE;
+        let (run, ambiguous) = if series.run.is_some() && is_established && !change.ended {
             (series.run, false)
         } else {
             self.find_run(Subject {

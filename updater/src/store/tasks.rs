@@ -4,6 +4,7 @@ use anyhow::Result;
 use joulebook_common::hostlist::Hostlist;
 use rusqlite::{Connection, Row, params};
 
+use super::series::OF_RUN;
 use super::{Select, Writer};
 use crate::accounting::{Millis, Slot};
 use crate::sampling::{Life, Namesake};
@@ -100,8 +101,9 @@ pub fn namesakes(db: &Connection, run: i64) -> Result<Vec<Namesake>> {
 /// A run's nodes, by the scheduler's names for them and by their own.
 pub fn hosts(db: &Connection, run: &QueuedRun) -> Result<Vec<String>> {
     let mut hosts: Vec<String> = db.all(
-        "SELECT hostname FROM series CROSS JOIN ledgers ON ledgers.id = ledger
-         WHERE job_id = ? AND run = ?",
+        &format!(
+            "SELECT hostname FROM series CROSS JOIN ledgers ON ledgers.id = ledger WHERE {OF_RUN}"
+        ),
         params![run.job_id, run.id],
         |row| row.get(0),
     )?;

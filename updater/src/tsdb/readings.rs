@@ -8,7 +8,9 @@ use joulebook_common::series::{self, Role};
 use tracing::warn;
 
 use super::{Client, Labels};
-use crate::accounting::{Counter, LedgerKey, Millis, Reading, SeriesKey, SeriesReading, Window};
+use crate::accounting::{
+    Counter, Counters, LedgerKey, Millis, Reading, SeriesKey, SeriesReading, Window,
+};
 
 /// Ledgers in one query. It bounds our memory and the engine's, and keeps a query's text under
 /// VictoriaMetrics's 16 kB.
@@ -18,7 +20,7 @@ pub const LEDGERS_PER_QUERY: usize = 100;
 const MAX_COUNT: f64 = 1e17;
 
 /// One query reads all of these, so that a node's counters come from the same scrape.
-const BOOKS: [&str; 12] = [
+const BOOKS: [&str; 13] = [
     series::UNIT_ENERGY,
     series::UNIT_ACCOUNTED,
     series::UNIT_CPU,
@@ -31,6 +33,7 @@ const BOOKS: [&str; 12] = [
     series::NODE_UNRESOLVED,
     series::NODE_TIME,
     series::METER_ENERGY,
+    series::METER_CARRIED,
 ];
 
 impl Client {
@@ -60,13 +63,15 @@ impl Client {
     }
 
     /// The last value in `window` of every counter, in the ledgers of the epochs `among` or in all.
+    /// A ledger that reports what this version does not know has an error in place of its reading.
     pub fn readings(
         &self,
         window: Window,
         among: Option<&[Millis]>,
-    ) -> Result<BTreeMap<LedgerKey, Reading>> {
+    ) -> Result<BTreeMap<LedgerKey, Result<Reading>>> {
         let mut readings = BTreeMap::new();
         let mut key = LedgerKey::default();
+        let mut carried = BTreeMap::<LedgerKey, Carried>::new();
         let mut malformed = 0;
         self.query(&last_values(&BOOKS, among, window), window.end, |labels, value| {
             let sample = Sample::new(labels);
@@ -76,19 +81,53 @@ impl Client {
             }
             let reading = match readings.get_mut(&key) {
                 Some(reading) => reading,
-                None => readings.entry(key.clone()).or_insert(Reading::new(window)),
+                None => readings.entry(key.clone()).or_insert(Ok(Reading::new(window))),
             };
-            let added = sample.add_to(reading, value);
-            if added.with_context(|| format!("a series of {:?}", key.hostname))?.is_none() {
-                malformed += 1;
+            if sample.name == series::METER_CARRIED {
+                carried.entry(key.clone()).or_default().add(sample.source, value);
+            } else if let Ok(so_far) = reading {
+                match sample.add_to(so_far, value) {
+                    Ok(added) => malformed += usize::from(added.is_none()),
+                    Err(unknown) => *reading = Err(unknown),
+                }
             }
             Ok(())
         })?;
         if malformed > 0 {
             warn!("left out {malformed} joulebook_* series that lack a label or hold no count");
         }
-        readings.retain(|_, reading| reading.node_time > 0);
+        for (key, reading) in &mut readings {
+            let Ok(reading) = reading else { continue };
+            if let Some(carried) = carried.get(key) {
+                carried.add_to(&mut reading.node);
+            }
+            if reading.discard_absurdities() {
+                warn!("left out counters of {:?} that no node can have reached", key.hostname);
+            }
+        }
         Ok(readings)
+    }
+}
+
+/// The least and the most millijoules that any replica says each of a node's meters carries.
+#[derive(Default)]
+struct Carried(BTreeMap<String, [i64; 2]>);
+
+impl Carried {
+    fn add(&mut self, source: &str, joules: f64) {
+        let Some(size) = count(joules.abs() * 1e3) else { return };
+        let value = if joules < 0.0 { -size } else { size };
+        let [least, most] = self.0.entry(source.to_owned()).or_insert([value; 2]);
+        (*least, *most) = (value.min(*least), value.max(*most));
+    }
+
+    /// The counters are the latest replica's. A gauge does not tell which that is, but the balance does.
+    fn add_to(&self, node: &mut Counters) {
+        let sum = |end: usize| self.0.values().map(|range| range[end]).fold(0, i64::saturating_add);
+        let metered = node.sum(|counter| matches!(counter, Counter::Meter(_)));
+        let booked = node.sum(|counter| matches!(counter, Counter::Account(..)));
+        let open = metered.unwrap_or(0) - booked.unwrap_or(0);
+        node.add(Counter::Carried, open.clamp(sum(0), sum(1)));
     }
 }
 
@@ -211,9 +250,11 @@ fn time(label: &str) -> Option<Millis> {
     count(label.parse().ok()?)
 }
 
-/// To skip what a newer exporter reports would lose its energy, so the books wait instead.
+/// To skip what a newer exporter reports would lose its energy, so its ledger waits instead.
 fn known<T: FromStr>(label: &str, value: &str) -> Result<T> {
     value.parse().ok().with_context(|| {
-        format!("its {label} is {value:?}, which this version does not know: upgrade joulebook")
+        format!(
+            "a series' {label} is {value:?}, which this version does not know: upgrade joulebook"
+        )
     })
 }

@@ -1,7 +1,6 @@
 //! Restarts, reboots, and a disk or clock that misbehaves.
 
 use std::fs;
-use std::path::Path;
 use std::process::Command;
 use std::thread::sleep;
 use std::time::Duration;
@@ -11,7 +10,7 @@ use joulebook_tests::exporter::Exporter;
 use joulebook_tests::node::files::write;
 use joulebook_tests::node::{CPUS, Cgroups, Job, Node};
 use joulebook_tests::process::error_of;
-use joulebook_tests::{assert_near, cannot_run, wait_until};
+use joulebook_tests::{assert_near, cannot_run, faketime, wait_until};
 use rustix::process::Signal;
 
 use super::{Auditor, epoch, of_job};
@@ -145,20 +144,15 @@ fn a_full_disk_fails_no_scrape_and_leaves_no_stale_checkpoint() {
 
 #[test]
 fn a_step_of_the_clock_changes_no_charge() {
-    let library =
-        format!("/usr/lib/{}-linux-gnu/faketime/libfaketimeMT.so.1", std::env::consts::ARCH);
-    if !Path::new(&library).exists() {
-        return cannot_run("libfaketime is not installed");
+    if faketime::library().is_none() {
+        return;
     }
     let node = Node::new(Cgroups::V2);
     let offset = node.root().join("clock");
     write(&offset, "+0");
     let mut command = node.command();
-    command.env("LD_PRELOAD", library).env("FAKETIME_TIMESTAMP_FILE", &offset);
-    command.envs(
-        ["FAKETIME_NO_CACHE", "FAKETIME_DONT_FAKE_MONOTONIC", "FAKETIME_DISABLE_SHM"]
-            .map(|name| (name, "1")),
-    );
+    faketime::preload(&mut command).env("FAKETIME_TIMESTAMP_FILE", &offset);
+    command.env("FAKETIME_NO_CACHE", "1");
     let (exporter, mut auditor) =
         (Exporter::start(command.arg("--no-security.drop-privileges")), Auditor::default());
 

@@ -33,17 +33,23 @@ pub struct Slurm {
     /// slurmdbd holds a whole answer in memory, so a backlog is read in slices of this many seconds.
     slice: i64,
     rejects: Rejects,
+    /// Asked anew at each read, since Slurm may have been upgraded.
+    has_sluids: bool,
 }
 
 /// Times are in Unix seconds.
 #[derive(Serialize, Deserialize)]
 struct Cursor {
+    /// Where the first window began.
+    first: i64,
     /// Where the next window begins.
     from: i64,
     /// Where the last window ended.
     until: i64,
     /// The start of each run that is unfinished, or was resized and is still in the window.
     watched: TimesById,
+    /// The latest start or end that slurmdbd has shown. It hears of them in order, but can be late.
+    heard: i64,
 }
 
 impl Cursor {
@@ -61,6 +67,17 @@ impl Cursor {
             }
     }
 
+    /// Goes back to the news before, if there is news after a silence: the windows between may have
+    /// been read before slurmdbd caught up, or under a clock that was ahead. The last began at `from`.
+    fn or_back_to(self, last: &Self, from: i64) -> Self {
+        let has_news = self.heard > last.heard || self.until < last.until;
+        if !has_news || last.heard >= from {
+            return self;
+        }
+        let from = (last.heard - OVERLAP).max(self.first);
+        Self { from, until: from, ..self }
+    }
+
     fn watch(&mut self, record: &Record) {
         let start = record.run.start.as_second();
         if record.run.end.is_none_or(|end| record.is_joined && end.as_second() >= self.from) {
@@ -73,7 +90,13 @@ impl Cursor {
 impl Slurm {
     pub fn new(cli: Cli, slice: Duration) -> Self {
         let slice = slice.as_secs().max(60).cast_signed();
-        Self { commands: Commands(cli), slice, rejects: Rejects::default() }
+        Self { commands: Commands(cli), slice, rejects: Rejects::default(), has_sluids: false }
+    }
+
+    fn learn_fields(&mut self) {
+        // A site's wrapper may allow no such question.
+        let fields = self.commands.text("sacct", &["--helpformat"]).unwrap_or_default();
+        self.has_sluids = fields.split_whitespace().any(|field| field == record::SLUID);
     }
 
     /// Streams the records of jobs that started, in the order of their submission.
@@ -86,7 +109,9 @@ impl Slurm {
         let mut sacct = self.commands.command("sacct");
         sacct.args(["--allusers", "--allocations", "--duplicates", "--local", "--noconvert"]);
         sacct.args(["--noheader", "--parsable", &format!("--delimiter={delimiter}")]);
-        sacct.arg(format!("--format={}", record::FIELDS.join(","))).args(selection);
+        let is_known = |field| self.has_sluids || field != record::SLUID;
+        let fields = record::FIELDS.map(|field| if is_known(field) { field } else { "JobIDRaw" });
+        sacct.arg(format!("--format={}", fields.join(","))).args(selection);
         let rejects = &mut self.rejects;
         commands::stream(sacct, |output| {
             rows::read(output, &delimiter, |row| match row.and_then(Record::parse) {
@@ -128,10 +153,11 @@ impl Slurm {
 impl JobSource for Slurm {
     fn read(&mut self, resume: Resume, now: Timestamp, sink: Sink) -> Result<Progress> {
         privacy::ensure_all_jobs_are_visible(&self.commands)?;
+        self.learn_fields();
         let last = match resume {
             Resume::From(time) => {
                 let from = time.as_second().max(1);
-                Cursor { from, until: from, watched: TimesById::new() }
+                Cursor { first: from, from, until: from, watched: TimesById::new(), heard: from }
             }
             Resume::Cursor(text) => {
                 serde_json::from_str(text).context("the stored cursor is not one of Slurm's")?
@@ -141,11 +167,14 @@ impl JobSource for Slurm {
         let until = reach.as_second();
         // The clock may have been set back.
         let from = last.from.min(until);
-        let mut next = Cursor { from: from.max(until - OVERLAP), until, watched: TimesById::new() };
+        let mut next =
+            Cursor { from: from.max(until - OVERLAP), until, watched: TimesById::new(), ..last };
 
         let mut partitions = Partitions::new(self.commands.clone());
         let mut give = |record: Record| {
             next.watch(&record);
+            let latest = record.run.end.unwrap_or(record.run.start).min(now);
+            next.heard = next.heard.max(latest.as_second());
             sink(with_own_energy(record, &mut partitions))
         };
         let mut unseen = last.watched.clone();
@@ -162,12 +191,23 @@ impl JobSource for Slurm {
         // A run can leave the window unseen, when the news of its end reaches slurmdbd late.
         in_pieces.extend(unseen.into_iter().map(|(id, start)| (id, start.min(from))));
         self.runs_by_id(&in_pieces, give)?;
-        Ok(Progress { cursor: serde_json::to_string(&next)?, until: reach })
+        let next = next.or_back_to(&last, from);
+        let until = if next.until == until { reach } else { Timestamp::from_second(next.until)? };
+        Ok(Progress { cursor: serde_json::to_string(&next)?, until })
     }
 
     fn find(&mut self, ids: &[String], since: Timestamp, sink: Sink) -> Result<()> {
         let numbers = ids.iter().filter_map(|id| id.parse().ok()).filter(|&id| id != 0);
-        let wanted = numbers.map(|id| (id, since.as_second())).collect();
+        let mut wanted: TimesById = numbers.map(|id| (id, since.as_second())).collect();
+        self.learn_fields();
+        let is_askable = |id: &&str| self.has_sluids && record::is_sluid(id);
+        let sluids: Vec<_> = ids.iter().map(String::as_str).filter(is_askable).collect();
+        for sluids in sluids.chunks(IDS_PER_CALL) {
+            self.sacct(&[format!("--jobs={}", sluids.join(","))], |record| {
+                wanted.insert(record.id, since.as_second());
+                Ok(())
+            })?;
+        }
         let mut partitions = Partitions::new(self.commands.clone());
         self.runs_by_id(&wanted, |record| sink(with_own_energy(record, &mut partitions)))
     }

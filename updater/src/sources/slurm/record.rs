@@ -9,8 +9,11 @@ use joulebook_common::energy::Microjoules;
 use crate::sources::hostlist::Hostlist;
 use crate::sources::{Allocation, Run};
 
-/// Every Slurm since 20.11 has these. One that it lacks would fail the whole call.
-pub const FIELDS: [&str; 26] = [
+/// From Slurm 26.05 this names a run's cgroups.
+pub const SLUID: &str = "OriginalSLUID";
+
+/// Every Slurm since 20.11 has all but the last. One that it lacks would fail the whole call.
+pub const FIELDS: [&str; 27] = [
     "JobIDRaw",
     "JobID",
     "Cluster",
@@ -37,6 +40,7 @@ pub const FIELDS: [&str; 26] = [
     "WorkDir",
     "JobName",
     "Comment",
+    SLUID,
 ];
 
 /// Slurm prints its 64-bit markers for "no value" and "infinite" as numbers above this.
@@ -57,7 +61,7 @@ impl Record {
     pub fn parse(fields: [&str; FIELDS.len()]) -> Result<Option<Self>> {
         let [raw_id, display_id, cluster, submit, start, end, suspended, limit, rest @ ..] = fields;
         let [state, exit_code, nodes, cpus, tres, joules, uid, gid, user, group, rest @ ..] = rest;
-        let [account, partition, qos, reservation, wckey, workdir, name, comment] = rest;
+        let [account, partition, qos, reservation, wckey, workdir, name, comment, sluid] = rest;
 
         let id = raw_id.parse().with_context(|| format!("{raw_id:.40} is no job id"))?;
         let time = |text| parse_time(text).with_context(|| format!("job {id}"));
@@ -69,6 +73,7 @@ impl Record {
         let nodes = Hostlist::new(nodes);
         let run = Run {
             id: raw_id.to_owned(),
+            alias: is_sluid(sluid).then(|| sluid.to_owned()),
             display_id: (display_id != raw_id).then(|| display_id.to_owned()),
             name: name.to_owned(),
             user: user.to_owned(),
@@ -106,6 +111,11 @@ impl Record {
     pub fn is_resizing(&self) -> bool {
         self.run.state == "RESIZING"
     }
+}
+
+pub fn is_sluid(text: &str) -> bool {
+    let is_digit = |digit: u8| digit.is_ascii_digit() || digit.is_ascii_uppercase();
+    text.strip_prefix('s').is_some_and(|digits| digits.len() == 13 && digits.bytes().all(is_digit))
 }
 
 fn parse_time(text: &str) -> Result<Option<Timestamp>> {

@@ -139,9 +139,10 @@ impl Assignment {
             let engine = cursors::updater(writer.connection(), &self.updater.id)?;
             let Some((records, readings)) = records.zip(engine.read_until) else { return Ok(None) };
             let scraped = tasks::last_scrape(writer.connection(), self.task.id)?;
+            let given_up = Slot::containing(readings - AWAIT_SAMPLES).start();
             let readings = readings.min(scraped.unwrap_or(readings).max(readings - AWAIT_SAMPLES));
             let complete = Slot::containing(readings.min(records - SETTLE_AFTER)).start();
-            let settled = engine.settled_until.min(complete);
+            let settled = engine.settled_until.max(given_up).min(complete);
             Ok(Some(Frontier { settled, present: records.min(readings) }))
         })
     }
