@@ -2,6 +2,7 @@
 
 use std::net::SocketAddr;
 
+use joulebook_common::series;
 use joulebook_tests::cluster::{self, MINUTE};
 use joulebook_tests::exporter::Exporter;
 use joulebook_tests::fake_slurm::FakeSlurm;
@@ -148,4 +149,41 @@ fn more_nodes_than_one_query_takes_are_each_booked_once() {
     let balances = updater.reconcile("node");
     assert_eq!(balances.len(), nodes);
     assert!(balances.iter().all(|node| node["metered_kwh"] == 0.001));
+}
+
+#[test]
+fn a_series_that_leaves_the_page_during_a_slot_is_booked_with_its_last_value() {
+    let Some(prometheus) = Prometheus::receiving() else { return };
+    // The minutes in which each node is not scraped. Another scraper takes a finished run then.
+    let gaps = [0..0, 5..12, 5..15];
+    let mut batch = Batch::default();
+    for (index, gap) in (0..).zip(gaps) {
+        let node = format!(r#"hostname="n{index}",epoch="{}""#, BEGIN + index);
+        let times = (at(0) + 5000..at(17)).step_by(15_000);
+        for time in times.filter(|time| !(at(gap.start)..at(gap.end)).contains(time)) {
+            let mut text = format!("{}{{{node}}} {}\n", series::NODE_TIME, time / 1000);
+            // Each draws 1 W, and is on offer for five minutes more. Two start at the same moment.
+            for (id, started, end) in [(1, at(0), at(6)), (2, at(0), at(99)), (3, at(1), at(99))] {
+                let run = format!(r#"{node},manager="slurm",uuid="{id}",started="{started}""#);
+                if (started..end + at(5) - at(0)).contains(&time) {
+                    let joules = (time.min(end) - started) / 1000;
+                    text += &format!("{}{{{run},source=\"rapl\"}} {joules}\n", series::UNIT_ENERGY);
+                    if time >= end {
+                        text += &format!("{}{{{run}}} {}\n", series::UNIT_END, end / 1000);
+                    }
+                }
+            }
+            batch.add_scrape(Scrape::parse(&text), &[], time);
+        }
+    }
+    batch.send(&prometheus.url());
+    let slurm = FakeSlurm::default();
+    let updater = Updater::new(BEGIN, &prometheus.url(), &[("hpc", slurm.path())]);
+    updater.update(at(17)).unwrap();
+
+    let db = rusqlite::Connection::open(updater.database()).unwrap();
+    let sql = "SELECT group_concat(host_mj / 1000, ' ' ORDER BY hostname, job_id)
+               FROM series JOIN ledgers ON ledgers.id = ledger";
+    let joules: String = db.query_row(sql, [], |row| row.get(0)).unwrap();
+    assert_eq!(joules, "360 1010 950 290 1010 950 290 1010 950");
 }

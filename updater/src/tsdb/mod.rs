@@ -3,6 +3,7 @@
 mod client;
 mod readings;
 mod reply;
+mod selection;
 mod settings;
 
 pub use client::Client;

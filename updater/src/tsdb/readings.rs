@@ -7,6 +7,7 @@ use anyhow::{Context, Result};
 use joulebook_common::series::{self, Role};
 use tracing::warn;
 
+use super::selection::last_values;
 use super::{Client, Labels};
 use crate::accounting::{
     Counter, Counters, LedgerKey, Millis, Reading, SeriesKey, SeriesReading, Window,
@@ -19,7 +20,6 @@ pub const LEDGERS_PER_QUERY: usize = 100;
 /// No real counter gets here, and sums of smaller ones cannot overflow.
 const MAX_COUNT: f64 = 1e17;
 
-/// One query reads all of these, so that a node's counters come from the same scrape.
 const BOOKS: [&str; 13] = [
     series::UNIT_ENERGY,
     series::UNIT_ACCOUNTED,
@@ -73,7 +73,7 @@ impl Client {
         let mut key = LedgerKey::default();
         let mut carried = BTreeMap::<LedgerKey, Carried>::new();
         let mut malformed = 0;
-        self.query(&last_values(&BOOKS, among, window), window.end, |labels, value| {
+        self.last_counters(&BOOKS, window, among, |labels, value| {
             let sample = Sample::new(labels);
             if sample.read_ledger(&mut key).is_none() {
                 malformed += 1;
@@ -129,15 +129,6 @@ impl Carried {
         let open = metered.unwrap_or(0) - booked.unwrap_or(0);
         node.add(Counter::Carried, open.clamp(sum(0), sum(1)));
     }
-}
-
-fn last_values(names: &[&str], epochs: Option<&[Millis]>, window: Window) -> String {
-    let epochs = epochs.map_or(String::new(), |epochs| {
-        let epochs: Vec<String> = epochs.iter().map(Millis::to_string).collect();
-        format!(r#",epoch=~"{}""#, epochs.join("|"))
-    });
-    let (names, range) = (names.join("|"), window.length().max(1));
-    format!(r#"last_over_time({{__name__=~"{names}"{epochs}}}[{range}ms])"#)
 }
 
 fn count(value: f64) -> Option<i64> {
