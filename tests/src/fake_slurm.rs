@@ -15,6 +15,7 @@ pub type Row = BTreeMap<String, String>;
 
 const TABLE: &str = "rows.jsonl";
 const ERROR: &str = "error";
+const PARTITIONS: &str = "partitions";
 const HAS_SLUIDS: &str = "sluids";
 const SLUID: &str = "OriginalSLUID";
 
@@ -53,6 +54,13 @@ impl FakeSlurm {
         write().expect("the table can be written");
     }
 
+    /// Adds an `sinfo` that prints `listing`.
+    pub fn set_partitions(&self, listing: &str) {
+        fs::write(self.path().join(PARTITIONS), listing).expect("the folder is writable");
+        std::os::unix::fs::symlink(binaries::path("fake-sacct"), self.path().join("sinfo"))
+            .expect("a link can be made");
+    }
+
     /// Gives `sacct` the field that Slurm 26.05 added.
     pub fn offer_sluids(&self) {
         fs::write(self.path().join(HAS_SLUIDS), "").expect("the folder is writable");
@@ -66,13 +74,17 @@ impl FakeSlurm {
     }
 }
 
-/// Answers as the `sacct` in `folder`. It knows only the options that the updater uses.
+/// Answers as the `sacct` or `sinfo` in `folder`. It knows only the options that the updater uses.
 pub fn sacct(
     folder: &Path,
     arguments: impl Iterator<Item = String>,
     out: &mut impl Write,
 ) -> Result<()> {
     let (mut arguments, has_sluids) = (arguments.peekable(), folder.join(HAS_SLUIDS).exists());
+    if arguments.next_if_eq("--all").is_some() {
+        out.write_all(&fs::read(folder.join(PARTITIONS))?)?;
+        return Ok(out.flush()?);
+    }
     if arguments.next_if_eq("--helpformat").is_some() {
         writeln!(out, "NodeList NTasks {}", if has_sluids { SLUID } else { "Partition" })?;
         return Ok(out.flush()?);

@@ -7,6 +7,7 @@ use jiff::Timestamp;
 use joulebook::config::Cli;
 use joulebook::sources::slurm::Slurm;
 use joulebook::sources::{Allocation, JobSource, Resume, Run};
+use joulebook_tests::cluster::Job;
 use joulebook_tests::fake_slurm::{FakeSlurm, Row};
 
 const CAPTURES: [&str; 2] = [
@@ -179,6 +180,25 @@ fn jobs_are_found_by_id_and_other_text_never_reaches_sacct() {
     // After the first run of job 4 had ended.
     books.source.find(&ids, time(1_798_874_947), &mut sink).unwrap();
     assert_eq!(found, ["4", "10", "29"].map(|id| (id.to_owned(), "COMPLETED".to_owned())));
+}
+
+#[test]
+fn a_job_is_found_by_its_sluid_where_sacct_knows_them() {
+    let mut books = Books::from(BEGIN);
+    let sluid = "s5K1KKYAYG5D00".to_owned();
+    let mut row = Job::new(7, 0, BEGIN * 1000..BEGIN * 1000 + 5000).sacct_row("alpha", i64::MAX);
+    row.insert("OriginalSLUID".into(), sluid.clone());
+    books.slurm.set_rows([row]);
+    for expected in [vec![], vec![("7".to_owned(), Some(sluid.clone()))]] {
+        let mut found = Vec::new();
+        let sink = &mut |run: Run| {
+            found.push((run.id, run.alias));
+            Ok(())
+        };
+        books.source.find(std::slice::from_ref(&sluid), time(BEGIN), sink).unwrap();
+        assert_eq!(found, expected);
+        books.slurm.offer_sluids();
+    }
 }
 
 #[test]

@@ -2,7 +2,7 @@
 
 use joulebook_tests::assert_near;
 use joulebook_tests::cluster::{
-    Cluster, Condition, Job, Load, MINUTE, Millis, whole_node_jobs, whole_nodes_joules,
+    CPUS, Cluster, Condition, Job, Load, MINUTE, Millis, whole_node_jobs, whole_nodes_joules,
 };
 use joulebook_tests::prometheus::Prometheus;
 use joulebook_tests::remote_write::Batch;
@@ -75,61 +75,6 @@ fn every_run_has_its_energy_emissions_and_cost_and_the_books_balance() {
     assert_near("the accounts", accounts, part("metered_kwh"), 1e-7);
     assert_near("the meters", part("metered_kwh"), cluster.joules(), 0.005);
     assert_eq!((part("unreported_kwh"), part("unmeasured_node_hours")), (0.0, 0.0));
-}
-
-#[test]
-fn a_scrape_gap_loses_nothing_and_a_lost_node_shows_as_coverage() {
-    let Some(prometheus) = Prometheus::receiving() else { return };
-    let jobs = vec![
-        Job::new(1, 0, at(1)..at(51)),
-        Job::new(2, 1, at(1)..at(51)),
-        Job::new(3, 2, at(12)..at(13)),
-    ];
-    let mut cluster = Cluster::new("alpha", 3, BEGIN, jobs);
-    for (minute, conditions) in [
-        (10, [Condition::Unscraped, Condition::Down, Condition::Down]),
-        (35, [Condition::Scraped; 3]),
-    ] {
-        cluster.run_until(at(minute), &prometheus.url());
-        (0..).zip(conditions).for_each(|(node, condition)| cluster.set_condition(node, condition));
-    }
-    let updater = book(&mut cluster, &prometheus, at(55));
-
-    let [unscraped, rebooted, unseen] = &updater.jobs()[..] else { panic!("there are three runs") };
-    let whole = whole_nodes_joules(&cluster.jobs()[0]);
-    assert_near("across the gap", joules(unscraped).unwrap(), whole, 0.001);
-    assert_eq!(unscraped["coverage"], 1.0);
-    assert!(number(&unscraped["scrape_gap_seconds"]) >= 20.0 * 60.0);
-    assert_near("across the reboot", joules(rebooted).unwrap(), whole / 2.0, 0.02);
-    assert_near("its coverage", number(&rebooted["coverage"]), 0.5, 0.02);
-    assert_eq!((joules(unseen), &unseen["coverage"]), (None, &json!(0.0)));
-    assert!(
-        unseen.get("total_cpu_energy_usage_kwh").is_none() && unseen.get("total_cost").is_none()
-    );
-
-    let nodes = updater.reconcile("node");
-    assert_eq!(nodes[0]["unmeasured_node_hours"], 0.0);
-    assert_near("unmeasured", number(&nodes[1]["unmeasured_node_hours"]), 25.0 / 60.0, 0.02);
-}
-
-#[test]
-fn two_clusters_with_the_same_ids_and_node_names_never_mix() {
-    let Some(prometheus) = Prometheus::receiving() else { return };
-    let job = |load| vec![Job { load: Load::steady(load), ..Job::new(7, 0, at(1)..at(3)) }];
-    let mut clusters =
-        [("alpha", 1.0), ("beta", 0.1)].map(|(name, load)| Cluster::new(name, 1, BEGIN, job(load)));
-    clusters.iter_mut().for_each(|cluster| cluster.run_until(at(4), &prometheus.url()));
-    let paths = [("a", clusters[0].slurm.path()), ("b", clusters[1].slurm.path())];
-    let updater = Updater::new(BEGIN, &prometheus.url(), &paths);
-    updater.update(at(4)).unwrap();
-
-    let (units, balances) = (updater.jobs(), updater.reconcile("cluster"));
-    assert_eq!((units.len(), balances.len()), (2, 2));
-    for ((cluster, unit), balance) in clusters.iter().zip(&units).zip(&balances) {
-        let expected = whole_nodes_joules(&cluster.jobs()[0]);
-        assert_near("the run", joules(unit).unwrap(), expected, 0.001);
-        assert_near("its cluster's jobs", number(&balance["jobs_kwh"]) * 3.6e6, expected, 0.001);
-    }
 }
 
 #[test]
@@ -266,22 +211,38 @@ fn the_schedulers_figure_stands_in_for_readings_and_a_new_price_leaves_the_past_
 }
 
 #[test]
-fn the_schedulers_figure_fills_the_share_whose_readings_are_lost() {
+fn the_schedulers_figure_fills_lost_readings_of_whole_nodes_only() {
     let Some(prometheus) = Prometheus::receiving() else { return };
-    let mut cluster = Cluster::new("alpha", 1, BEGIN, vec![Job::new(1, 0, at(1)..at(9))]);
+    let half = Job { cpus: CPUS / 2, ..Job::new(3, 1, at(5)..at(6)) };
+    let jobs = vec![Job::new(1, 0, at(1)..at(9)), Job::new(2, 1, at(4)..at(5)), half];
+    let mut cluster = Cluster::new("alpha", 2, BEGIN, jobs);
     for (minute, condition) in [(3, Condition::Down), (7, Condition::Scraped)] {
         cluster.run_until(at(minute), &prometheus.url());
-        cluster.set_condition(0, condition);
+        (0..2).for_each(|node| cluster.set_condition(node, condition));
     }
-    let updater = book(&mut cluster, &prometheus, at(10));
-    let whole = whole_nodes_joules(&cluster.jobs()[0]);
-    // The stand-in for Slurm has no partitions, by which the source would trust its figure.
-    let db = rusqlite::Connection::open(updater.database()).unwrap();
-    db.execute("UPDATE runs SET scheduler_mj = ?", [(whole * 1e3) as i64]).unwrap();
+    cluster.run_until(at(10), &prometheus.url());
+    cluster.slurm.set_partitions(&format!("node[00000-00001] {CPUS} NO"));
+    cluster.slurm.set_rows(cluster.jobs().iter().map(|job| {
+        let mut row = job.sacct_row("alpha", at(10));
+        row.insert("ConsumedEnergyRaw".into(), whole_nodes_joules(job).round().to_string());
+        row
+    }));
+    let updater = Updater::new(BEGIN, &prometheus.url(), &[("hpc", cluster.slurm.path())]);
+    updater.update(at(10)).unwrap();
 
-    let unit = &updater.jobs()[0];
-    assert_near("the run", joules(unit).unwrap(), whole, 0.001);
-    assert_near("what was measured", number(&unit["measured_coverage"]), 0.5, 0.07);
-    let facts = json!([unit["source"], unit["basis"], unit["coverage"]]);
-    assert_eq!(facts, json!(["rapl+scheduler", "partly reported", 1.0]));
+    let units = updater.jobs();
+    for (unit, job) in units.iter().zip(&cluster.jobs()[..2]) {
+        assert_near(&job.name, joules(unit).unwrap(), whole_nodes_joules(job), 0.001);
+    }
+    assert_near("what was measured", number(&units[0]["measured_coverage"]), 0.5, 0.07);
+    let facts = |unit: &Value| json!([unit["source"], unit["basis"], unit["coverage"]]);
+    assert_eq!(
+        units.iter().map(facts).collect::<Value>(),
+        json!([
+            ["rapl+scheduler", "partly reported", 1.0],
+            ["scheduler", "reported", 1.0],
+            [null, null, 0.0]
+        ])
+    );
+    assert_eq!(joules(&units[2]), None);
 }

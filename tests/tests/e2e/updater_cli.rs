@@ -1,6 +1,6 @@
 //! The commands of `joulebook`, as an operator meets them.
 
-use std::process::Stdio;
+use std::process::{Command, Stdio};
 
 use joulebook_tests::cluster::{Cluster, Job, MINUTE};
 use joulebook_tests::net;
@@ -51,6 +51,23 @@ fn a_first_update_finds_the_last_jobs_and_the_tables_show_them() {
 }
 
 #[test]
+fn catching_up_shows_its_progress_at_a_terminal_and_nowhere_else() {
+    let Some(prometheus) = Prometheus::receiving() else { return };
+    let (cluster, _) = just_now(&prometheus);
+    let last_week = cluster.now() - 7 * 24 * 60 * MINUTE;
+    let [shown, piped] = [(); 2]
+        .map(|()| Updater::new(last_week, &prometheus.url(), &[("hpc", cluster.slurm.path())]));
+    // `script` gives it a terminal.
+    let line = format!("stty cols 80 rows 24; {:?}", shown.command("update"));
+    let mut terminal = Command::new("script");
+    let screen = stdout_of(terminal.args(["-qec", &line, "/dev/null"]).env("TERM", "xterm"));
+    assert!(screen.contains("cluster hpc") && screen.contains('%'), "{screen:?}");
+    let output = piped.command("update").output().unwrap();
+    assert!(output.status.success() && output.stderr.is_empty(), "{output:?}");
+    assert_eq!(shown.jobs()[0]["coverage"], 1.0);
+}
+
+#[test]
 fn check_and_update_fail_with_a_source() {
     let Some(mut prometheus) = Prometheus::receiving() else { return };
     let (cluster, updater) = just_now(&prometheus);
@@ -89,6 +106,10 @@ fn serve_keeps_the_books_reports_on_itself_and_keeps_a_second_updater_out() {
     assert_eq!(value("ceems_emissions_gCo2_kWh", &[("provider", "fixed")]), Some(GRAMS_PER_KWH));
     assert_eq!(value("joulebook_site_pue_ratio", &[]), Some(PUE));
     assert!(value("joulebook_coverage_ratio", &[("cluster_id", "hpc")]) > Some(0.0));
+    for id in ["hpc", "tsdb"] {
+        let lag = value("joulebook_source_lag_seconds", &[("id", id)]);
+        assert!(lag.is_some_and(|lag| (0.0..300.0).contains(&lag)), "{id} lags by {lag:?}");
+    }
     assert_eq!(net::get(&format!("http://{address}/health")).unwrap(), "OK\n");
     assert!(error_of(&mut updater.command("update")).contains("another joulebook is updating"));
     assert!(server.stop(Signal::TERM).success());

@@ -67,7 +67,7 @@ pub fn config(url: &str, slurms: [&FakeSlurm; 2], has_queries: bool) -> Value {
     config["server"]["data"]["max_update_interval"] = json!("1h");
     if has_queries {
         let samples = r#"sum by (uuid) (count_over_time(
-            joulebook_unit_cpu_seconds_total{uuid=~"{{.UUIDs}}",uuid=~"1.[1-9]"}[{{.Range}}]))"#;
+            joulebook_unit_cpu_seconds_total{uuid=~"{{.UUIDs}}"}[{{.Range}}]))"#;
         config["updaters"][0]["extra_config"] = json!({
             "scrape_interval": "15s",
             "evaluation_interval": "15s",
