@@ -108,18 +108,18 @@ fn expired_runs_leave_their_sums_by_day_and_are_not_taken_in_again() {
         json!({"queries": {"total_custom_stats": {"seconds": SECONDS}}}),
     );
     let updater = Updater::with_config(&config);
-    updater.update(at(2 * DAY + 45)).unwrap();
+    updater.update(at(9 * DAY + 45)).unwrap();
     let (before, balance) = (updater.jobs(), updater.reconcile("node"));
     assert_eq!(before.len(), 3);
 
-    config["server"]["data"]["retention_period"] = json!("2d");
+    config["server"]["data"]["retention_period"] = json!("9d");
     updater.configure(&config);
-    updater.update(at(2 * DAY + 45)).unwrap();
+    updater.update(at(9 * DAY + 45)).unwrap();
     assert_eq!(updater.reconcile("node"), balance);
     let db = rusqlite::Connection::open(updater.database()).unwrap();
     // Makes the scheduler tell everything once more.
     db.execute("UPDATE clusters SET cursor = NULL", []).unwrap();
-    updater.update(at(2 * DAY + 45)).unwrap();
+    updater.update(at(9 * DAY + 45)).unwrap();
     assert_eq!(updater.jobs(), before[2..]);
     for table in ["series", "sampled"] {
         let rows = db.query_row(&format!("SELECT count(*) FROM {table}"), [], |row| row.get(0));

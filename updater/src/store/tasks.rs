@@ -7,7 +7,7 @@ use rusqlite::{Connection, Row, params};
 use super::series::OF_RUN;
 use super::{Select, Writer};
 use crate::accounting::{Millis, Slot};
-use crate::sampling::{Life, Namesake};
+use crate::sampling::{LAST_SAMPLE, Life, Namesake};
 
 #[derive(Clone, Copy, Debug, PartialEq, strum::IntoStaticStr)]
 #[strum(serialize_all = "snake_case")]
@@ -133,6 +133,31 @@ impl Writer<'_> {
             |row| row.try_into(),
         )?;
         Ok(Task { id, since, done_until })
+    }
+
+    /// Begins again with the runs that were queried before a namesake's record came, and so may hold
+    /// its samples. Those that are older than `age`, or may have been purged, stay as they are.
+    pub fn requeue_namesakes_of_new_runs(&mut self, task: i64, age: Millis) -> Result<()> {
+        let runs: Vec<(i64, i64)> = self.db.all(
+            "SELECT DISTINCT old.id, max(old.started, since) / ?2 FROM tasks
+             CROSS JOIN runs AS new ON new.id > last_run AND +new.cluster = tasks.cluster
+             CROSS JOIN runs AS old ON old.job_id = new.job_id AND old.cluster = new.cluster
+             LEFT JOIN task_runs ON task = ?1 AND run = old.id
+             WHERE tasks.id = ?1 AND kind = 'queries' AND old.id <= last_run
+               AND coalesce(old.ended, since) >= since AND max(old.started, since) > done_until - ?4
+               AND coalesce(slot - 1, (old.ended + ?3) / ?2) >= new.started / ?2
+               AND coalesce((new.ended + ?3) / ?2 >= old.started / ?2, 1)
+               AND NOT EXISTS (
+                   SELECT 1 FROM tasks AS purge
+                   WHERE purge.cluster = old.cluster AND purge.kind = 'purge' AND purge.last_run >= old.id
+                     AND NOT EXISTS (SELECT 1 FROM task_runs WHERE task = purge.id AND run = old.id))",
+            [task, Slot::LENGTH, LAST_SAMPLE, age],
+            |row| row.try_into(),
+        )?;
+        runs.into_iter().try_for_each(|(run, slot)| {
+            self.forget_samples(task, run, true)?;
+            self.execute("INSERT OR REPLACE INTO task_runs VALUES (?, ?, ?, 0)", [task, run, slot])
+        })
     }
 
     /// Queues the runs that have been stored since the last call.

@@ -18,7 +18,7 @@ use crate::tsdb::{Client, LEDGERS_PER_QUERY};
 pub const SETTLE_AFTER: Millis = 2 * MINUTE;
 
 /// How long the engine is asked for a silent node's samples, in case they are only late.
-const AWAIT_LATE_SAMPLES: Millis = 7 * DAY;
+pub const AWAIT_LATE_SAMPLES: Millis = 7 * DAY;
 
 /// Whether to read past the last settled slot.
 #[derive(Clone, Copy, PartialEq, Eq)]

@@ -58,6 +58,8 @@ fn live_through(history: u64, seeds: &[u64]) -> Option<Vec<String>> {
     let mut schedules: Vec<_> = seeds.iter().map(|&seed| Schedule::new(seed, &url)).collect();
 
     let mut now = BEGIN;
+    // An engine without any sample may be one that has no exporters, and is not waited for.
+    troubles.run_until(&mut clusters, BEGIN + MINUTE, &url);
     // Each history has the engine down once and its samples late once, and more often by chance.
     let (down, late) = (random.usize(1..4), random.usize(4..7));
     for step in 0.. {

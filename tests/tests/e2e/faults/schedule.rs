@@ -114,12 +114,11 @@ impl Schedule {
             }
         }
         let clock = self.clock(moment.now);
-        if clock < BEGIN {
-            causes.clear();
-        }
         let passed = self.random.usize(..6);
         match self.random.u8(..10) {
             0..3 => self.kill(clock, passed),
+            // Before the books begin, no source is read.
+            _ if clock < BEGIN => _ = self.start(clock).wait(),
             3 => self.fill_the_disk(clock),
             4 => self.start_twice(clock, passed, &causes),
             5..8 if !moment.is_engine_down => self.spoil(clock, passed, causes),
@@ -137,7 +136,7 @@ impl Schedule {
         let tried = self.updater.contents();
         let only_in = |one: &[String], other: &[String]| {
             let lines = one.iter().filter(|line| !other.contains(line));
-            lines.take(4).cloned().collect::<Vec<_>>().join("\n")
+            lines.take(2).cloned().collect::<Vec<_>>().join("\n")
         };
         assert!(
             tried == calm,

@@ -11,20 +11,16 @@ use anyhow::{Context, Result};
 use tracing::info;
 
 use self::purge::Purger;
-use self::queries::Sampler;
+use self::queries::{REDO_WITHIN, Sampler};
 use super::Books;
-use super::readings::SETTLE_AFTER;
-use crate::accounting::{DAY, MINUTE, Millis, Slot, timestamp};
+use super::readings::{AWAIT_LATE_SAMPLES, SETTLE_AFTER};
+use crate::accounting::{MINUTE, Millis, Slot, timestamp};
 use crate::config::{Cluster, Updater};
 use crate::store::tasks::{self, Kind, Task};
 use crate::store::{backup, cursors};
 
 /// Runs that are held in memory at once.
 const PAGE: u32 = 4096;
-
-/// How long a task waits while the engine has no newer sample of any node, in case they are on
-/// their way or our clock is ahead.
-const AWAIT_SAMPLES: Millis = DAY;
 
 type Work = Box<dyn FnMut(&Books, Millis) -> Result<()> + Send>;
 
@@ -134,15 +130,17 @@ impl Assignment {
     /// Queues the runs that are new. `None` until both sources have been read.
     fn begin(&self, books: &Books) -> Result<Option<Frontier>> {
         books.store.write(|writer| {
+            writer.requeue_namesakes_of_new_runs(self.task.id, REDO_WITHIN)?;
             writer.queue_new_runs(self.task.id)?;
             let records = cursors::cluster(writer.connection(), &self.cluster)?.read_until;
             let engine = cursors::updater(writer.connection(), &self.updater.id)?;
             let Some((records, readings)) = records.zip(engine.read_until) else { return Ok(None) };
             let scraped = tasks::last_scrape(writer.connection(), self.task.id)?;
-            let given_up = Slot::containing(readings - AWAIT_SAMPLES).start();
-            let readings = readings.min(scraped.unwrap_or(readings).max(readings - AWAIT_SAMPLES));
+            // While no node has a newer sample, they may be on their way or our clock ahead.
+            let readings =
+                readings.min(scraped.unwrap_or(readings).max(readings - AWAIT_LATE_SAMPLES));
             let complete = Slot::containing(readings.min(records - SETTLE_AFTER)).start();
-            let settled = engine.settled_until.max(given_up).min(complete);
+            let settled = engine.settled_until.min(complete);
             Ok(Some(Frontier { settled, present: records.min(readings) }))
         })
     }

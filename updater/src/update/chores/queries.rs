@@ -15,9 +15,9 @@ use crate::store::tasks::{self, QueuedRun, Task};
 use crate::tsdb::Client;
 use crate::update::Books;
 
-/// A run whose end was reported late is queried again if it is younger than this. Of an older one,
-/// the engine may no longer have all samples.
-const REDO_WITHIN: Millis = 7 * DAY;
+/// A run whose end or namesake was reported late is queried again if it is younger than this. Of an
+/// older one, the engine may no longer have all samples.
+pub const REDO_WITHIN: Millis = 7 * DAY;
 
 pub struct Sampler {
     assignment: Assignment,
