@@ -1,5 +1,6 @@
 //! The updater: joins counters, scheduler records and grid data into the job database.
 
+pub mod access;
 pub mod accounting;
 pub mod cli;
 pub mod config;

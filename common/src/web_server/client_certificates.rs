@@ -91,8 +91,12 @@ impl ClientCertificates {
         }))
     }
 
+    pub fn verifies_any(&self) -> bool {
+        self.authorities.is_some()
+    }
+
     pub fn verifies_all(&self) -> bool {
-        self.required && self.authorities.is_some()
+        self.required && self.verifies_any()
     }
 }
 

@@ -4,7 +4,6 @@
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, HashMap};
 use std::io::{self, IoSlice};
-use std::net::IpAddr;
 use std::pin::Pin;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::task::{Context, Poll, ready};
@@ -12,6 +11,8 @@ use std::task::{Context, Poll, ready};
 use rustix::process::{Resource, getrlimit};
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::sync::oneshot;
+
+use super::Origin;
 
 /// So many replies may be under way whatever their size, for scrapers that come together.
 const ALWAYS_SENT: usize = 4;
@@ -40,7 +41,7 @@ struct Table {
 }
 
 struct Entry {
-    peer: IpAddr,
+    peer: Origin,
     stage: Stage,
     /// Bytes of an unfinished request are not progress.
     progressed: u64,
@@ -101,7 +102,7 @@ impl Connections {
     }
 
     /// The receiver wakes when the connection must close.
-    pub fn seat(self: &Arc<Self>, peer: IpAddr) -> (Seat, oneshot::Receiver<()>) {
+    pub fn seat(self: &Arc<Self>, peer: Origin) -> (Seat, oneshot::Receiver<()>) {
         let mut table = self.table();
         if table.entries.len() >= self.limits.connections {
             table.evict(|_| true);
@@ -241,9 +242,13 @@ impl<S: AsyncWrite + Unpin> AsyncWrite for Watched<'_, S> {
 mod tests {
     use super::*;
 
+    fn host(number: u8) -> Origin {
+        Origin::Address([127, 0, 0, number].into())
+    }
+
     fn seats(limits: Limits, hosts: &[u8]) -> (Arc<Connections>, Vec<Seat>) {
         let connections = Connections::new(limits);
-        let seats = hosts.iter().map(|&host| connections.seat([127, 0, 0, host].into()).0);
+        let seats = hosts.iter().map(|&number| connections.seat(host(number)).0);
         let seats = seats.collect();
         (connections, seats)
     }
@@ -260,7 +265,7 @@ mod tests {
         assert!(seats[1].begin_request());
         seats[3].note_progress();
         seats[2].note_progress();
-        let _newcomer = connections.seat([127, 0, 0, 3].into());
+        let _newcomer = connections.seat(host(3));
         assert_eq!(open(&seats), [0, 1, 2]);
     }
 
@@ -269,7 +274,7 @@ mod tests {
         let limits = Limits { connections: 4, requests: 9, reply_bytes: 9 };
         let (connections, seats) = seats(limits, &[1]);
         seats[0].note_progress();
-        let _flood = [0; 20].map(|_| connections.seat([127, 0, 0, 1].into()));
+        let _flood = [0; 20].map(|_| connections.seat(host(1)));
         assert_eq!(open(&seats), [0]);
     }
 

@@ -3,17 +3,20 @@
 mod client_certificates;
 mod connections;
 mod listeners;
+mod peer;
 mod rate_limit;
 mod reload;
 mod settings;
 #[cfg(test)]
 mod tests;
 mod tls;
+mod tokens;
 mod users;
 
 use std::convert::Infallible;
 use std::ffi::OsString;
 use std::net::TcpListener;
+use std::os::unix::net::UnixListener;
 use std::path::Path;
 use std::pin::pin;
 use std::sync::Arc;
@@ -30,13 +33,14 @@ use hyper::{Request, Response, StatusCode};
 use hyper_util::rt::{TokioIo, TokioTimer};
 use rustix::io::Errno;
 use tokio::io::{AsyncRead, AsyncWrite};
-use tokio::net::TcpStream;
+use tokio::net::{TcpStream, UnixStream};
 use tokio::sync::watch;
 use tokio_rustls::TlsAcceptor;
 use tracing::{debug, info};
 
 pub use self::connections::Limits;
 use self::connections::{Connections, Seat};
+pub use self::peer::{Origin, Peer, Proof, Scheme};
 use self::reload::ConfigFile;
 use self::settings::Settings;
 
@@ -79,6 +83,8 @@ impl WebFlags {
 
 pub struct WebServer {
     listeners: Vec<TcpListener>,
+    socket: Option<UnixListener>,
+    scheme: Option<Scheme>,
     settings: Settings,
     file: Option<ConfigFile>,
 }
@@ -94,7 +100,17 @@ impl WebServer {
                 addresses.iter().map(|each| listeners::bind(each)).collect::<anyhow::Result<_>>()?
             }
         };
-        Ok(Self { listeners, settings, file })
+        Ok(Self { listeners, socket: None, scheme: None, settings, file })
+    }
+
+    /// Also serves every user of this machine at `path`, with no TLS and no password.
+    pub fn bind_socket(&mut self, path: &Path) -> anyhow::Result<()> {
+        self.socket = Some(listeners::bind_socket(path)?);
+        Ok(())
+    }
+
+    pub fn accept_scheme(&mut self, scheme: Scheme) {
+        self.scheme = Some(scheme);
     }
 
     /// Serves requests with `answer` on the current runtime, until that ends.
@@ -108,12 +124,21 @@ impl WebServer {
         if let Some(file) = self.file {
             file.follow(publisher)?;
         }
-        let server = Arc::new(Server { settings, connections: Connections::new(limits), answer });
+        let connections = Connections::new(limits);
+        let server = Arc::new(Server { settings, scheme: self.scheme, connections, answer });
         for listener in self.listeners {
             listener.set_nonblocking(true)?;
             let (address, protection) = (listener.local_addr()?, server.settings().to_string());
             info!(%address, protection, "listening");
-            tokio::spawn(server.clone().accept(tokio::net::TcpListener::from_std(listener)?));
+            let listener = Listener::Tcp(tokio::net::TcpListener::from_std(listener)?);
+            tokio::spawn(server.clone().accept(listener));
+        }
+        if let Some(socket) = self.socket {
+            socket.set_nonblocking(true)?;
+            info!(socket = ?socket.local_addr()?.as_pathname().unwrap_or("".as_ref()), "open to local users");
+            tokio::spawn(
+                server.accept(Listener::Unix(tokio::net::UnixListener::from_std(socket)?)),
+            );
         }
         Ok(())
     }
@@ -130,7 +155,36 @@ pub fn text(status: StatusCode, text: impl Into<Bytes>) -> Response<Full<Bytes>>
 
 type BoxedError = Box<dyn std::error::Error + Send + Sync>;
 
+enum Listener {
+    Tcp(tokio::net::TcpListener),
+    Unix(tokio::net::UnixListener),
+}
+
+enum Stream {
+    Tcp(TcpStream),
+    Unix(UnixStream),
+}
+
+impl Listener {
+    async fn accept(&self) -> std::io::Result<(Stream, Peer)> {
+        Ok(match self {
+            Self::Tcp(listener) => {
+                let (stream, address) = listener.accept().await?;
+                let origin = Origin::Address(address.ip());
+                (Stream::Tcp(stream), Peer { origin, proof: Proof::None })
+            }
+            Self::Unix(listener) => {
+                let (stream, _) = listener.accept().await?;
+                let uid = stream.peer_cred()?.uid();
+                let peer = Peer { origin: Origin::Socket(uid), proof: Proof::LocalUser(uid) };
+                (Stream::Unix(stream), peer)
+            }
+        })
+    }
+}
+
 struct Server<A> {
+    scheme: Option<Scheme>,
     settings: watch::Receiver<Arc<Settings>>,
     connections: Arc<Connections>,
     answer: A,
@@ -146,18 +200,18 @@ where
         self.settings.borrow().clone()
     }
 
-    async fn accept(self: Arc<Self>, listener: tokio::net::TcpListener) {
+    async fn accept(self: Arc<Self>, listener: Listener) {
         loop {
             match listener.accept().await {
                 Ok((stream, peer)) => {
-                    let (seat, evicted) = self.connections.seat(peer.ip());
+                    let (seat, evicted) = self.connections.seat(peer.origin);
                     let server = self.clone();
                     tokio::spawn(async move {
                         tokio::select! {
                             biased;
-                            _ = evicted => debug!(%peer, "closed a connection to make room"),
-                            outcome = server.serve(stream, &seat) => if let Err(error) = outcome {
-                                debug!(%peer, "a connection failed: {error}");
+                            _ = evicted => debug!(?peer, "closed a connection to make room"),
+                            outcome = server.serve(stream, peer, &seat) => if let Err(error) = outcome {
+                                debug!(?peer, "a connection failed: {error}");
                             }
                         }
                     });
@@ -174,20 +228,34 @@ where
         }
     }
 
-    async fn serve(&self, stream: TcpStream, seat: &Seat) -> Result<(), BoxedError> {
+    async fn serve(&self, stream: Stream, mut peer: Peer, seat: &Seat) -> Result<(), BoxedError> {
+        let stream = match stream {
+            Stream::Tcp(stream) => stream,
+            Stream::Unix(stream) => {
+                return self
+                    .speak_http(seat.watch(stream), peer, seat, std::future::pending())
+                    .await;
+            }
+        };
         stream.set_nodelay(true)?;
         rustix::net::sockopt::set_tcp_user_timeout(&stream, STALL_TIMEOUT.as_millis() as u32)?;
         let (stream, mut settings) = (seat.watch(stream), self.settings.clone());
-        let tls = settings.borrow_and_update().tls.clone();
+        let (tls, verifies_certificates) = {
+            let settings = settings.borrow_and_update();
+            (settings.tls.clone(), settings.verifies_certificates)
+        };
         let Some(tls) = tls else {
-            return self.speak_http(stream, seat, std::future::pending()).await;
+            return self.speak_http(stream, peer, seat, std::future::pending()).await;
         };
         // Boxed, so that a plain connection has no room set aside for TLS.
         Box::pin(async {
             let handshake = TlsAcceptor::from(tls).accept(stream);
             let stream = tokio::time::timeout(STALL_TIMEOUT, handshake).await??;
+            if verifies_certificates && stream.get_ref().1.peer_certificates().is_some() {
+                peer.proof = Proof::Login;
+            }
             // New settings may no longer admit this client's certificate.
-            self.speak_http(stream, seat, async { _ = settings.changed().await }).await
+            self.speak_http(stream, peer, seat, async { _ = settings.changed().await }).await
         })
         .await
     }
@@ -195,11 +263,13 @@ where
     async fn speak_http(
         &self,
         stream: impl AsyncRead + AsyncWrite + Unpin,
+        peer: Peer,
         seat: &Seat,
         outdated: impl Future<Output = ()>,
     ) -> Result<(), BoxedError> {
-        let service =
-            service_fn(|request| async { Ok::<_, Infallible>(self.reply(request, seat).await) });
+        let service = service_fn(|request| async {
+            Ok::<_, Infallible>(self.reply(request, peer, seat).await)
+        });
         let mut http = http1::Builder::new();
         http.timer(TokioTimer::new()).header_read_timeout(IDLE_TIMEOUT);
         // Without `writev`, each connection would keep a copy of its largest reply.
@@ -215,20 +285,23 @@ where
 
     async fn reply(
         &self,
-        request: Request<Incoming>,
+        mut request: Request<Incoming>,
+        mut peer: Peer,
         seat: &Seat,
     ) -> Response<Either<B, Full<Bytes>>> {
         seat.note_progress();
         // A client that sends many requests at once takes turns with the others.
         tokio::task::yield_now().await;
         let settings = self.settings();
-        let mut response = match settings.refusal(request.headers()).await {
+        let refusal = settings.refusal(request.headers(), self.scheme.as_ref(), &mut peer.proof);
+        let mut response = match refusal.await {
             Some(refusal) => refusal.map(Either::Right),
             None if !seat.begin_request() => {
                 let busy = "Too many requests are being answered. Try again later.\n";
                 text(StatusCode::SERVICE_UNAVAILABLE, busy).map(Either::Right)
             }
             None => {
+                request.extensions_mut().insert(peer);
                 let response = (self.answer)(request).await;
                 seat.begin_reply(response.body().size_hint().lower());
                 response.map(Either::Left)

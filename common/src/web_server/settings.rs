@@ -11,8 +11,10 @@ use hyper::{Response, StatusCode};
 use rustls::ServerConfig;
 use tracing::warn;
 
+use super::peer::{Proof, Scheme};
 use super::rate_limit::RateLimit;
 use super::reload::Texts;
+use super::tokens::Tokens;
 use super::users::Users;
 use super::{text, tls};
 use crate::yaml::{Node, Result, Section};
@@ -30,7 +32,9 @@ const HEADERS: [(&str, &[&str]); 5] = [
 pub(super) struct Settings {
     pub tls: Option<Arc<ServerConfig>>,
     pub headers: Vec<(HeaderName, HeaderValue)>,
+    pub verifies_certificates: bool,
     wants_client_certificate: bool,
+    tokens: Option<Tokens>,
     users: Option<Arc<Users>>,
     rate_limit: Option<RateLimit>,
 }
@@ -43,6 +47,8 @@ impl Settings {
             let tls = tls.map(|tls| tls.section(|tls| tls::read(tls, texts))).transpose()?;
             Ok(Self {
                 wants_client_certificate: tls.as_ref().is_some_and(|tls| tls.verifies_clients),
+                verifies_certificates: tls.as_ref().is_some_and(|tls| tls.verifies_certificates),
+                tokens: Tokens::read(root.entries("bearer_tokens")?)?,
                 tls: tls.map(|tls| Arc::new(tls.config)),
                 headers: root.section("http_server_config", read_http)?,
                 users: Users::read(root.entries("basic_auth_users")?)?,
@@ -54,23 +60,55 @@ impl Settings {
     /// A file that is caught half written must not open the server.
     pub fn may_replace(&self, running: &Self) -> anyhow::Result<()> {
         let kept = self.tls.is_some() == running.tls.is_some()
-            && self.users.is_some() >= running.users.is_some()
+            && self.wants_login() >= running.wants_login()
             && self.wants_client_certificate >= running.wants_client_certificate;
         anyhow::ensure!(kept, "going from \"{running}\" to \"{self}\" needs a restart");
         Ok(())
     }
 
-    /// The reply to a request that may not pass.
-    pub async fn refusal(&self, request: &HeaderMap) -> Option<Response<Full<Bytes>>> {
+    fn wants_login(&self) -> bool {
+        self.users.is_some() || self.tokens.is_some()
+    }
+
+    /// The reply to a request that may not pass. `proof` is the connection's, and gains the request's.
+    pub async fn refusal(
+        &self,
+        request: &HeaderMap,
+        scheme: Option<&Scheme>,
+        proof: &mut Proof,
+    ) -> Option<Response<Full<Bytes>>> {
         if self.rate_limit.as_ref().is_some_and(|limit| !limit.admits(Instant::now())) {
             return Some(text(StatusCode::TOO_MANY_REQUESTS, "Too many requests.\n"));
         }
-        if self.users.as_ref()?.admit(request).await {
+        if matches!(proof, Proof::LocalUser(_)) {
             return None;
         }
-        let mut response = text(StatusCode::UNAUTHORIZED, "A user and password are needed.\n");
-        let challenge = HeaderValue::from_static("Basic realm=\"joulebook\"");
-        response.headers_mut().insert(WWW_AUTHENTICATE, challenge);
+        if let Some(scheme) = scheme
+            && let Some(user) = scheme.user(request).await
+        {
+            return user.map(|uid| *proof = Proof::RemoteUser(uid)).err().map(|cause| {
+                let words = format!("The {} credential is refused: {cause:#}\n", scheme.name);
+                text(StatusCode::UNAUTHORIZED, words)
+            });
+        }
+        if !self.wants_login() {
+            return None;
+        }
+        let is_admitted = match &self.users {
+            _ if self.tokens.as_ref().is_some_and(|tokens| tokens.admit(request)) => true,
+            Some(users) => users.admit(request).await,
+            None => false,
+        };
+        if is_admitted {
+            *proof = Proof::Login;
+            return None;
+        }
+        let (words, challenge) = match self.users {
+            Some(_) => ("A user and password are needed.\n", "Basic realm=\"joulebook\""),
+            None => ("A token of 16 letters or more is needed.\n", "Bearer realm=\"joulebook\""),
+        };
+        let mut response = text(StatusCode::UNAUTHORIZED, words);
+        response.headers_mut().insert(WWW_AUTHENTICATE, HeaderValue::from_static(challenge));
         Some(response)
     }
 }
@@ -78,7 +116,7 @@ impl Settings {
 impl fmt::Display for Settings {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
         let transport = if self.tls.is_some() { "TLS" } else { "plain HTTP" };
-        let login = match (self.wants_client_certificate, self.users.is_some()) {
+        let login = match (self.wants_client_certificate, self.wants_login()) {
             (true, true) => "with client certificates and passwords",
             (true, false) => "with client certificates",
             (false, true) => "with passwords",

@@ -58,6 +58,8 @@ pub(super) struct Tls {
     pub config: ServerConfig,
     /// Whether every client must show a certificate from the configured authority.
     pub verifies_clients: bool,
+    /// Whether a certificate, if one is shown, must be from that authority.
+    pub verifies_certificates: bool,
 }
 
 pub(super) fn read(section: &mut Section, texts: &mut Texts) -> Result<Tls> {
@@ -77,6 +79,7 @@ pub(super) fn read(section: &mut Section, texts: &mut Texts) -> Result<Tls> {
         .with_protocol_versions(&versions)
         .map_err(|error| section.error(error))?;
     let verifies_clients = clients.as_ref().is_some_and(ClientCertificates::verifies_all);
+    let verifies_certificates = clients.as_ref().is_some_and(ClientCertificates::verifies_any);
     let builder = match clients {
         Some(clients) => builder.with_client_cert_verifier(Arc::new(clients)),
         None => builder.with_no_client_auth(),
@@ -90,7 +93,7 @@ pub(super) fn read(section: &mut Section, texts: &mut Texts) -> Result<Tls> {
     config.alpn_protocols = vec![b"http/1.1".to_vec()];
     // Scrapers keep their connections, so sessions would only take memory.
     (config.session_storage, config.send_tls13_tickets) = (Arc::new(NoServerSessionStorage {}), 0);
-    Ok(Tls { config, verifies_clients })
+    Ok(Tls { config, verifies_clients, verifies_certificates })
 }
 
 /// PEM text, and the key that gave it.

@@ -7,10 +7,11 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use bcrypt::HashParts;
-use hyper::header::{AUTHORIZATION, HeaderMap};
+use hyper::header::HeaderMap;
 use ring::digest::{SHA256, digest};
 use tokio::sync::Semaphore;
 
+use super::peer::credential;
 use crate::secret::Secret;
 use crate::yaml::{Node, Result};
 
@@ -100,12 +101,13 @@ fn padding(spent: Option<u32>, dearest: u32) -> std::ops::Range<u32> {
 
 /// `name:password`.
 fn basic_login(headers: &HeaderMap) -> Option<Vec<u8>> {
-    let (scheme, encoded) = headers.get(AUTHORIZATION)?.to_str().ok()?.split_once(' ')?;
-    STANDARD.decode(encoded.trim()).ok().filter(|_| scheme.eq_ignore_ascii_case("basic"))
+    STANDARD.decode(credential(headers, "basic")?).ok()
 }
 
 #[cfg(test)]
 mod tests {
+    use hyper::header::AUTHORIZATION;
+
     use super::*;
 
     #[test]

@@ -10,6 +10,7 @@ use super::format::{self, UNKNOWN, harmless};
 use super::period::PeriodFlags;
 use super::table::Align::{self, Left, Right};
 use super::table::Table;
+use crate::access::Viewer;
 use crate::config::ConfigFlags;
 use crate::queries::{Basis, Unit, units};
 use crate::store::factors::{Factor, Kind};
@@ -55,7 +56,7 @@ pub fn run(flags: &Flags) -> Result<()> {
     if flags.json {
         let mut separator = "\n";
         out.write_all(b"[")?;
-        units(&db, period, zone, |unit| {
+        units(&db, &Viewer::FILE_READER, period, zone, |unit| {
             out.write_all(std::mem::replace(&mut separator, ",\n").as_bytes())?;
             Ok(serde_json::to_writer(&mut out, &unit).map_err(io::Error::from)?)
         })?;
@@ -64,7 +65,7 @@ pub fn run(flags: &Flags) -> Result<()> {
         let hidden = usize::from(config.clusters.len() <= 1);
         let mut table = Table::new(&mut out, &COLUMNS[hidden..]);
         let mut summary = Summary::default();
-        units(&db, period, zone, |unit| {
+        units(&db, &Viewer::FILE_READER, period, zone, |unit| {
             summary.add(&unit);
             Ok(table.row(&cells(&unit)[hidden..])?)
         })?;

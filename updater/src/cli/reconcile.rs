@@ -9,6 +9,7 @@ use super::format;
 use super::period::PeriodFlags;
 use super::table::Align::{Left, Right};
 use super::table::Table;
+use crate::access::Viewer;
 use crate::accounting::{HOUR, Millis, SECOND, kilowatt_hours, timestamp};
 use crate::config::ConfigFlags;
 use crate::queries::{Balance, GroupBy, reconcile};
@@ -32,7 +33,8 @@ pub fn run(flags: &Flags) -> Result<()> {
     let config = flags.config.load()?;
     let zone = &config.data.time_zone;
     let period = flags.period.resolve(Timestamp::now(), zone)?;
-    let balances = reconcile(&open_for_reading(&config.data.path)?, period, flags.by)?;
+    let db = open_for_reading(&config.data.path)?;
+    let balances = reconcile(&db, &Viewer::FILE_READER, period, flags.by)?;
     let mut out = BufWriter::new(io::stdout().lock());
     if flags.json {
         serde_json::to_writer_pretty(&mut out, &balances).map_err(io::Error::from)?;

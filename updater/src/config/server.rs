@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
+use axum::http::HeaderName;
 use jiff::tz::TimeZone;
 use jiff::{Timestamp, civil};
 use joulebook_common::web_client::WebClientConfig;
@@ -127,6 +128,8 @@ pub struct Api {
     pub requests_limit: Option<u32>,
     /// Empty, or with a slash at its start and none at its end.
     pub route_prefix: String,
+    /// Where a caller that has logged in names its user. Never empty.
+    pub user_headers: Vec<HeaderName>,
 }
 
 impl Api {
@@ -139,6 +142,7 @@ impl Api {
             max_query: read_duration(section, "max_query")?,
             requests_limit: section.get("requests_limit")?.filter(|&limit| limit > 0),
             route_prefix: parts.flat_map(|part| ["/", part]).collect(),
+            user_headers: vec![HeaderName::from_static("x-grafana-user")],
         })
     }
 }

@@ -6,6 +6,7 @@ use anyhow::Result;
 use rusqlite::Connection;
 use serde::{Serialize, Serializer};
 
+use crate::access::Viewer;
 use crate::accounting::{DAY, HOUR, Millijoules, Millis, SCRAPE_GAP, Slot, Window, kilowatt_hours};
 use crate::store::{Select, cursors, node_slots, series};
 
@@ -92,7 +93,13 @@ struct Node {
 }
 
 /// A node that serves several clusters counts under one of them, with the jobs of all.
-pub fn reconcile(db: &Connection, period: Window, group_by: GroupBy) -> Result<Vec<Balance>> {
+pub fn reconcile(
+    db: &Connection,
+    viewer: &Viewer,
+    period: Window,
+    group_by: GroupBy,
+) -> Result<Vec<Balance>> {
+    viewer.require_admin()?;
     balances(db, period, group_by, |nodes, node_of_ledger, period| {
         series::without_run(db, period, |series| {
             let Some(&node) = node_of_ledger.get(&series.ledger) else { return Ok(()) };

@@ -7,6 +7,7 @@ use joulebook_common::source::Source;
 use rusqlite::{Connection, Row};
 
 use super::unit::{Allocation, Tags, Unit};
+use crate::access::Viewer;
 use crate::accounting::{Millijoules, Millis, Window, timestamp};
 use crate::store::Select;
 
@@ -28,8 +29,8 @@ const RUNS: &str = "
 const ALIVE: &str = "
     WHERE runs.id IN (
         SELECT id FROM runs WHERE ended >= ?1 UNION ALL SELECT id FROM runs WHERE ended IS NULL
-    ) AND started <= ?2
-    ORDER BY started, clusters.name, length(job_id), job_id";
+    ) AND started <= ?2";
+const BY_START: &str = "ORDER BY started, clusters.name, length(job_id), job_id";
 
 const OLDEST: &str = "WHERE runs.id IN (
     SELECT id FROM runs WHERE ended < ? AND +cluster = ? ORDER BY ended LIMIT ?
@@ -50,13 +51,13 @@ pub struct Record {
 /// Gives each run that was alive in `period`, in order of start.
 pub fn each(
     db: &Connection,
+    viewer: &Viewer,
     period: Window,
     zone: &TimeZone,
     mut take: impl FnMut(Record, Unit) -> Result<()>,
 ) -> Result<()> {
-    db.each(&format!("{RUNS} {ALIVE}"), [period.start, period.end], |row| {
-        take(record(row)?, unit(row, zone)?)
-    })
+    let sql = format!("{RUNS} {ALIVE} AND {} {BY_START}", viewer.runs(db)?);
+    db.each(&sql, [period.start, period.end], |row| take(record(row)?, unit(row, zone)?))
 }
 
 /// Gives up to `limit` of a cluster's runs that ended before `before`: those that ended first.

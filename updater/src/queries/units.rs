@@ -14,6 +14,7 @@ use super::figures::{Basis, Coverage, LAUNCH_SLACK, Totals};
 use super::records::{self, Record};
 use super::sampled;
 use super::unit::{Allocation, Unit};
+use crate::access::Viewer;
 use crate::accounting::{
     Counter, Counters, DAY, HOUR, Millijoules, Millis, SCRAPE_GAP, SECOND, Slot, SlotEnergy,
     Window, kilowatt_hours, seconds,
@@ -31,13 +32,14 @@ const CACHED_SLOTS: usize = 8192;
 /// Gives each run that was alive in `period`, in order of start, with the figures of its whole life.
 pub fn units(
     db: &Connection,
+    viewer: &Viewer,
     period: Window,
     zone: &TimeZone,
     mut take: impl FnMut(Unit) -> Result<()>,
 ) -> Result<()> {
     let _snapshot = db.unchecked_transaction()?;
     let mut reader = Reader::new(db)?;
-    records::each(db, period, zone, |run, mut unit| {
+    records::each(db, viewer, period, zone, |run, mut unit| {
         reader.add_figures(&run, &mut unit)?;
         take(unit)
     })

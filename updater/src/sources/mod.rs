@@ -75,6 +75,22 @@ pub struct Allocation {
     pub billing: Option<u64>,
 }
 
+/// A user's place in a project.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Member {
+    pub project: String,
+    pub user: String,
+    pub role: Role,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, strum::IntoStaticStr)]
+#[strum(serialize_all = "snake_case")]
+pub enum Role {
+    Member,
+    /// May see all of the project's runs.
+    Coordinator,
+}
+
 /// Where a source goes on reading.
 #[derive(Clone, Copy, Debug)]
 pub enum Resume<'a> {
@@ -127,7 +143,7 @@ pub fn open(cluster: &Cluster) -> Result<Box<dyn JobSource>> {
 }
 
 /// The number itself where the system knows no such user.
-fn user_name(uid: u32) -> String {
+pub(crate) fn user_name(uid: u32) -> String {
     let user = User::from_uid(uid.into()).ok().flatten();
     user.map_or_else(|| uid.to_string(), |user| user.name)
 }

@@ -10,6 +10,7 @@ pub mod factors;
 pub mod held;
 mod joins;
 pub mod ledgers;
+pub mod members;
 pub mod node_slots;
 mod open;
 pub mod runs;

@@ -161,7 +161,17 @@ mod tests {
     }
 
     fn balance(store: &Store, start: Millis, end: Millis) -> Balance {
-        store.read(|db| reconcile(db, Window { start, end }, GroupBy::Cluster)).unwrap().remove(0)
+        store
+            .read(|db| {
+                reconcile(
+                    db,
+                    &crate::access::Viewer::FILE_READER,
+                    Window { start, end },
+                    GroupBy::Cluster,
+                )
+            })
+            .unwrap()
+            .remove(0)
     }
 
     fn rows(store: &Store) -> Vec<(i64, i64, i64)> {

@@ -16,13 +16,14 @@ const LOCK_NAME: &str = "joulebook.lock";
 const APPLICATION_ID: i32 = 0x4a6f_756c;
 
 /// Each takes the database one version on. A released one never changes.
-const MIGRATIONS: [&str; 6] = [
+const MIGRATIONS: [&str; 7] = [
     include_str!("migrations/1.sql"),
     include_str!("migrations/2.sql"),
     include_str!("migrations/3.sql"),
     include_str!("migrations/4.sql"),
     include_str!("migrations/5.sql"),
     include_str!("migrations/6.sql"),
+    include_str!("migrations/7.sql"),
 ];
 
 /// Keeps a second updater out.

@@ -12,6 +12,7 @@ use serde_json::Value;
 use tempfile::TempDir;
 
 use super::{Batch, Chain};
+use crate::access::Viewer;
 use crate::accounting::{DAY, HOUR, Millis, Window, timestamp};
 use crate::config::Config;
 use crate::queries::units;
@@ -120,10 +121,16 @@ impl Site {
 
     fn units(&self) -> Vec<Value> {
         let mut all = Vec::new();
-        units(&self.db(), Window { start: 0, end: NOW }, &TimeZone::UTC, |unit| {
-            all.push(serde_json::to_value(unit)?);
-            Ok(())
-        })
+        units(
+            &self.db(),
+            &Viewer::FILE_READER,
+            Window { start: 0, end: NOW },
+            &TimeZone::UTC,
+            |unit| {
+                all.push(serde_json::to_value(unit)?);
+                Ok(())
+            },
+        )
         .unwrap();
         all
     }

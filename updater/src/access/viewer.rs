@@ -1,0 +1,100 @@
+//! The access rules, as conditions for the query layer's SQL. They hold only integers of our own.
+
+use anyhow::Result;
+use rusqlite::Connection;
+
+use crate::store::Select;
+
+/// Projects in which the viewer has a role that shows all the runs.
+const OPEN_PROJECTS: &str = "SELECT DISTINCT cluster, project FROM members
+    CROSS JOIN clusters ON clusters.id = cluster
+    WHERE user = ? AND (role = 'coordinator' OR manager IN ('openstack', 'k8s'))";
+const ALL_PROJECTS: &str = "SELECT DISTINCT cluster, project FROM members WHERE user = ?";
+
+/// On whose behalf the database is read.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Viewer {
+    /// Empty for nobody in particular.
+    name: String,
+    is_admin: bool,
+}
+
+/// The viewer may not know the answer: status 403. The caller may read it.
+#[derive(Debug)]
+pub struct Forbidden(pub &'static str);
+
+impl std::fmt::Display for Forbidden {
+    fn fmt(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {
+        out.write_str(self.0)
+    }
+}
+
+impl std::error::Error for Forbidden {}
+
+impl Viewer {
+    /// Whoever has opened the database file can read all of it.
+    pub const FILE_READER: Self = Self { name: String::new(), is_admin: true };
+
+    pub fn user(name: &str) -> Self {
+        Self { name: name.to_owned(), is_admin: false }
+    }
+
+    pub fn admin(name: &str) -> Self {
+        Self { name: name.to_owned(), is_admin: true }
+    }
+
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    pub fn is_admin(&self) -> bool {
+        self.is_admin
+    }
+
+    /// The same person without an admin's rights.
+    pub fn as_user(&self) -> Self {
+        Self::user(&self.name)
+    }
+
+    /// For what is nobody's own, such as the meters' totals.
+    pub fn require_admin(&self) -> Result<(), Forbidden> {
+        if self.is_admin { Ok(()) } else { Err(Forbidden("only an admin may ask for this")) }
+    }
+
+    /// The rows of `enhanced_runs` that are the viewer's own. The scheduler says whose a run is,
+    /// whatever an enhancer calls its user.
+    pub fn own_runs(&self, db: &Connection) -> Result<String> {
+        Ok(self.id(db)?.map_or_else(|| "0".to_owned(), |id| format!("scheduler_user = {id}")))
+    }
+
+    /// The rows of `enhanced_runs` that the viewer may see.
+    pub fn runs(&self, db: &Connection) -> Result<String> {
+        self.own_or_in(db, "scheduler_user", OPEN_PROJECTS)
+    }
+
+    /// The rows, with the columns `cluster`, `project` and `user`, whose sums the viewer may see.
+    /// Nothing that tells one of their runs from another may be shown by this right.
+    pub fn totals(&self, db: &Connection) -> Result<String> {
+        self.own_or_in(db, "user", ALL_PROJECTS)
+    }
+
+    fn own_or_in(&self, db: &Connection, user_column: &str, projects: &str) -> Result<String> {
+        if self.is_admin {
+            return Ok("1".to_owned());
+        }
+        let Some(id) = self.id(db)? else { return Ok("0".to_owned()) };
+        let pairs = db.all(projects, [id], |row| {
+            Ok(format!("({}, {})", row.get::<_, i64>(0)?, row.get::<_, i64>(1)?))
+        })?;
+        Ok(if pairs.is_empty() {
+            format!("{user_column} = {id}")
+        } else {
+            format!("({user_column} = {id} OR (cluster, project) IN (VALUES {}))", pairs.join(", "))
+        })
+    }
+
+    /// A run without a user is nobody's.
+    fn id(&self, db: &Connection) -> Result<Option<i64>> {
+        db.first("SELECT id FROM names WHERE text = ? AND id != 0", [&self.name], |row| row.get(0))
+    }
+}
