@@ -155,7 +155,7 @@ fn more_nodes_than_one_query_takes_are_each_booked_once() {
 fn a_series_that_leaves_the_page_during_a_slot_is_booked_with_its_last_value() {
     let Some(prometheus) = Prometheus::receiving() else { return };
     // The minutes in which each node is not scraped. Another scraper takes a finished run then.
-    let gaps = [0..0, 5..12, 5..15];
+    let gaps = [0..0, 5..12, 5..15, 15..17];
     let mut batch = Batch::default();
     for (index, gap) in (0..).zip(gaps) {
         let node = format!(r#"hostname="n{index}",epoch="{}""#, BEGIN + index);
@@ -168,6 +168,7 @@ fn a_series_that_leaves_the_page_during_a_slot_is_booked_with_its_last_value() {
                 if (started..end + at(5) - at(0)).contains(&time) {
                     let joules = (time.min(end) - started) / 1000;
                     text += &format!("{}{{{run},source=\"rapl\"}} {joules}\n", series::UNIT_ENERGY);
+                    text += &format!("{}{{{run}}} {joules}\n", series::UNIT_MEMORY_PEAK);
                     if time >= end {
                         text += &format!("{}{{{run}}} {}\n", series::UNIT_END, end / 1000);
                     }
@@ -184,6 +185,8 @@ fn a_series_that_leaves_the_page_during_a_slot_is_booked_with_its_last_value() {
     let db = rusqlite::Connection::open(updater.database()).unwrap();
     let sql = "SELECT group_concat(host_mj / 1000, ' ' ORDER BY hostname, job_id)
                FROM series JOIN ledgers ON ledgers.id = ledger";
+    let peaks = sql.replace("host_mj / 1000", "peak_memory_bytes");
     let joules: String = db.query_row(sql, [], |row| row.get(0)).unwrap();
-    assert_eq!(joules, "360 1010 950 290 1010 950 290 1010 950");
+    assert_eq!(joules, "360 1010 950 290 1010 950 290 1010 950 360 890 830");
+    assert_eq!(db.query_row(&peaks, [], |row| row.get::<_, String>(0)).unwrap(), joules);
 }

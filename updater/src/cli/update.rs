@@ -8,7 +8,7 @@ use indicatif::{MultiProgress, ProgressBar, ProgressStyle};
 use jiff::Timestamp;
 
 use crate::config::ConfigFlags;
-use crate::update::update_watched;
+use crate::update::{Present, update_watched};
 
 const STEPS: u32 = 1000;
 
@@ -16,6 +16,9 @@ const STEPS: u32 = 1000;
 pub struct Flags {
     #[command(flatten)]
     config: ConfigFlags,
+    /// Read counters only up to the last whole quarter hour, which halves the queries
+    #[arg(long)]
+    settled_only: bool,
 }
 
 pub fn run(flags: &Flags) -> Result<()> {
@@ -24,7 +27,8 @@ pub fn run(flags: &Flags) -> Result<()> {
     let display = MultiProgress::new();
     let style = ProgressStyle::with_template("{msg:24} {wide_bar} {percent:>3}% {eta:>4}")?;
     let bars = Mutex::new(HashMap::new());
-    update_watched(&config, Timestamp::now(), &|source, done| {
+    let present = if flags.settled_only { Present::Skip } else { Present::Read };
+    update_watched(&config, Timestamp::now(), present, &|source, done| {
         let mut bars = bars.lock().unwrap_or_else(PoisonError::into_inner);
         let bar = bars.entry(source.to_owned()).or_insert_with(|| {
             let bar = ProgressBar::new(STEPS.into()).with_style(style.clone());

@@ -2,7 +2,8 @@
 //!
 //! A range of a minute costs Prometheus a quarter less than that of a slot. It gives the same value
 //! for a series that is still on the node's page, and a series leaves the page of a node that is
-//! scraped without a gap only after its run's end has been seen.
+//! scraped without a gap only after its run's end has been seen. So a peak, which only rises and
+//! is not spread over time, can wait for the slot in which its series is last seen.
 
 use std::collections::BTreeSet;
 
@@ -10,7 +11,7 @@ use anyhow::Result;
 use joulebook_common::series;
 
 use super::{Client, Labels};
-use crate::accounting::{MINUTE, Millis, SECOND, Slot, Window};
+use crate::accounting::{HOUR, MINUTE, Millis, SECOND, Slot, Window};
 
 /// With more, the short range saves nothing, and a query's text nears VictoriaMetrics's 16 kB.
 const MAX_FINISHED: usize = 800;
@@ -18,6 +19,7 @@ const MAX_FINISHED: usize = 800;
 impl Client {
     /// Calls `each` with the last value in `window` of the series `names`, in the ledgers of the
     /// epochs `among` or in all. A node's counters and those of its live runs are of one scrape.
+    /// The peak of a run is left out of some slots if it is sure to be in the next.
     pub(super) fn last_counters(
         &self,
         names: &[&str],
@@ -26,7 +28,7 @@ impl Client {
         mut each: impl FnMut(&Labels, f64) -> Result<()>,
     ) -> Result<()> {
         let queries = match self.shortcut(window, among)? {
-            Some(shortcut) => shortcut.queries(names, among),
+            Some(shortcut) => shortcut.queries(names, among, window.end % HOUR == 0),
             None => vec![last_values(names, among, window)],
         };
         queries.iter().try_for_each(|query| self.query(query, window.end, &mut each))
@@ -38,13 +40,14 @@ impl Client {
             return Ok(None);
         }
         let (time, epochs) = (series::NODE_TIME, of_epochs(among));
+        let watched = Window { end: window.end + MINUTE, ..window };
         // Engines differ on a step that lies on the range's start.
-        let range = Slot::LENGTH - 30 * SECOND;
+        let range = watched.length() - 30 * SECOND;
         let scraped = format!(r#"count_over_time({{__name__="{time}"{epochs}}}[1m]) > 0"#);
         let (mut steady, mut broken) = (BTreeSet::new(), BTreeSet::new());
         let query = format!("count_over_time(({scraped})[{range}ms:1m])");
-        self.query(&query, window.end, |labels, minutes| {
-            let is_steady = minutes == (Slot::LENGTH / MINUTE) as f64;
+        self.query(&query, watched.end, |labels, minutes| {
+            let is_steady = minutes == (watched.length() / MINUTE) as f64;
             if is_steady { &mut steady } else { &mut broken }.insert(number(labels, "epoch"));
             Ok(())
         })?;
@@ -66,33 +69,34 @@ impl Client {
 
 /// Values of labels, by which a slot's series are split among the queries.
 struct Shortcut {
-    /// The epochs whose nodes were scraped in every minute.
+    /// The epochs whose nodes were scraped in every minute of the slot, and in the one after it.
     steady: Vec<Millis>,
     /// When their finished runs started.
     finished: Vec<Millis>,
 }
 
 impl Shortcut {
-    fn queries(&self, names: &[&str], among: Option<&[Millis]>) -> Vec<String> {
-        let steady = of_epochs(Some(&self.steady));
+    fn queries(&self, names: &[&str], among: Option<&[Millis]>, with_peaks: bool) -> Vec<String> {
         let mut queries = Vec::new();
-        let mut add = |matchers: String, range| queries.push(last_over(names, &matchers, range));
+        let mut over_slot = |matchers: &str| queries.push(last_over(names, matchers, Slot::LENGTH));
         match among {
-            None => add(matcher("epoch!~", &self.steady), Slot::LENGTH),
+            None => over_slot(&matcher("epoch!~", &self.steady)),
             Some(among) => {
                 let mut others = among.to_vec();
                 others.retain(|epoch| !self.steady.contains(epoch));
                 if !others.is_empty() {
-                    add(of_epochs(Some(&others)), Slot::LENGTH);
+                    over_slot(&of_epochs(Some(&others)));
                 }
             }
         }
-        if self.finished.is_empty() {
-            add(steady, MINUTE);
-        } else {
-            add(steady.clone() + &matcher("started=~", &self.finished), Slot::LENGTH);
-            add(steady + &matcher("started!~", &self.finished), MINUTE);
+        let mut live = of_epochs(Some(&self.steady));
+        if !self.finished.is_empty() {
+            over_slot(&(live.clone() + &matcher("started=~", &self.finished)));
+            live += &matcher("started!~", &self.finished);
         }
+        let mut names = names.to_vec();
+        names.retain(|&name| with_peaks || name != series::UNIT_MEMORY_PEAK);
+        queries.push(last_over(&names, &live, MINUTE));
         queries
     }
 }

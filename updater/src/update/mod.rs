@@ -12,9 +12,10 @@ use std::thread;
 
 use anyhow::{Result, bail};
 use jiff::Timestamp;
+pub use readings::Present;
 pub use service::Service;
 
-use self::readings::{Present, Readings};
+use self::readings::Readings;
 use self::records::Records;
 use crate::accounting::{HOUR, Millis, Slot, Window, timestamp};
 use crate::config::{Cluster, Config};
@@ -25,10 +26,15 @@ pub type Watcher<'a> = &'a (dyn Fn(&str, f64) + Sync);
 
 /// Catches up with every source until `now`. Fails if any did, after the others have finished.
 pub fn update(config: &Config, now: Timestamp) -> Result<()> {
-    update_watched(config, now, &|_, _| ())
+    update_watched(config, now, Present::Read, &|_, _| ())
 }
 
-pub fn update_watched(config: &Config, now: Timestamp, watcher: Watcher) -> Result<()> {
+pub fn update_watched(
+    config: &Config,
+    now: Timestamp,
+    present: Present,
+    watcher: Watcher,
+) -> Result<()> {
     let now = now.as_millisecond();
     let books = Books::open(config, now)?;
     let (mut schedulers, engines) = books.sources();
@@ -39,7 +45,7 @@ pub fn update_watched(config: &Config, now: Timestamp, watcher: Watcher) -> Resu
             .map(|records| scope.spawn(move || records.catch_up(books, now, watcher)))
             .collect();
         let engines: Vec<_> = (engines.iter())
-            .map(|engine| scope.spawn(move || engine.catch_up(books, now, Present::Read, watcher)))
+            .map(|engine| scope.spawn(move || engine.catch_up(books, now, present, watcher)))
             .collect();
         (finish(schedulers), finish(engines))
     });

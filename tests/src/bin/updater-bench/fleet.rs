@@ -73,19 +73,19 @@ impl Fleet {
         Ok(())
     }
 
-    /// Writes every scrape of `slot` to the engine.
+    /// Writes the scrapes up to a minute after `slot` to the engine, which has the slots before.
     pub fn feed(self, slot: Slot, url: &str) {
         let mut by_node = vec![Vec::new(); self.nodes as usize];
-        for job in self.jobs(slot).filter(|job| job.time.end + 2 * ON_OFFER > slot.start()) {
+        let jobs = self.jobs(Slot(slot.0 + 1));
+        for job in jobs.filter(|job| job.time.end + ON_OFFER > slot.start()) {
             by_node[job.nodes.start].push(job);
         }
         let mut batch = Batch::default();
         for (node, jobs) in by_node.iter().enumerate() {
             let epoch = SLOT_ZERO.start() - self.length - HOUR - node as Millis;
-            // One node is a scrape ahead, which tells the updater that the slot is over.
-            let phase =
-                if node == 0 { SCRAPE_INTERVAL + 1 } else { 1 + 7919 * node as Millis % 14_000 };
-            let scrapes = slot.start() + phase..=slot.end() + phase - 1;
+            let phase = 1 + 7919 * node as Millis % 14_000;
+            let start = slot.start() + if slot == SLOT_ZERO { 0 } else { MINUTE };
+            let scrapes = start + phase..=slot.end() + MINUTE;
             let mut target =
                 Target { batch: &mut batch, hostname: node_name(node), epoch, scrapes };
             target.add_node();

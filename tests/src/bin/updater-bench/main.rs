@@ -14,10 +14,11 @@ use anyhow::{Context, Result};
 
 type Part = fn() -> Result<()>;
 
-const PARTS: [(&str, Part); 5] = [
+const PARTS: [(&str, Part); 6] = [
     ("intake", intake::against_a_plain_insert),
     ("backlog", intake::long_backlog),
-    ("engine", engine::run),
+    ("prometheus-2", engine::on_version_2),
+    ("prometheus-3", engine::on_version_3),
     ("cycles", cycles::run),
     ("sizing", sizing::run),
 ];

@@ -8,6 +8,7 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use joulebook::accounting::{MINUTE, Millis, Slot, timestamp};
 use joulebook::config::Config;
+use joulebook::update::{Present, update_watched};
 use joulebook_tests::net;
 use joulebook_tests::process::stdout_of;
 use joulebook_tests::prometheus::Prometheus;
@@ -32,7 +33,7 @@ impl fmt::Display for Usage {
     }
 }
 
-/// An update just after `slot` has settled, in a process of its own.
+/// An update such as `serve` makes just after `slot` has settled, in a process of its own.
 pub fn update(updater: &Updater, slot: Slot) -> Result<Usage> {
     let mut command = Command::new(std::env::current_exe()?);
     command.arg(UPDATE).arg(updater.config_file()).arg((slot.end() + 2 * MINUTE).to_string());
@@ -41,7 +42,7 @@ pub fn update(updater: &Updater, slot: Slot) -> Result<Usage> {
 
 pub fn update_here(config: &str, now: &str) -> Result<()> {
     let config = Config::parse(&std::fs::read_to_string(config)?, Path::new(config))?;
-    joulebook::update(&config, timestamp(now.parse::<Millis>()?))?;
+    update_watched(&config, timestamp(now.parse::<Millis>()?), Present::Skip, &|_, _| ())?;
     let own = std::process::id();
     let usage = Usage { cpu: cpu_of(own)?, peak_kib: status_kib(own, "VmHWM:")? };
     println!("{}", serde_json::to_string(&usage)?);

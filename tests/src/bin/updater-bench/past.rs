@@ -118,7 +118,7 @@ pub fn report_disk(database: &Path) -> Result<()> {
     println!("Disk: {per_job} bytes a job; {per_slot} bytes a node and slot");
     // A later slot makes all the others old.
     db.execute_batch(
-        "INSERT INTO node_slots SELECT max(slot) + 10000, 1, 0,0,0,0,0,0,0,0,0,0,0 FROM node_slots",
+        "UPDATE node_slots SET slot = slot + 10000 WHERE slot = (SELECT max(slot) FROM node_slots)",
     )?;
     node_slots::thin(&open(database)?, &TimeZone::UTC)?;
     let per_day = bytes("name = 'node_slots'")? / number("SELECT count(*) FROM node_slots")?;
