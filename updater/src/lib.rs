@@ -5,6 +5,7 @@ pub mod accounting;
 pub mod cli;
 pub mod config;
 pub mod enhancers;
+pub mod grid;
 pub mod pricing;
 pub mod queries;
 pub mod sampling;

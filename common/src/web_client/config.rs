@@ -69,7 +69,7 @@ impl Credential {
         }
     }
 
-    pub(super) fn require(section: &mut Section, key: &str) -> Result<Self> {
+    pub fn require(section: &mut Section, key: &str) -> Result<Self> {
         match Self::read(section, key)? {
             Some(credential) => Ok(credential),
             None => section.required(key)?.to().map(Self::Inline),

@@ -1,12 +1,13 @@
 //! `joulebook check`.
 
+use std::collections::HashMap;
 use std::io::{self, Write};
 
 use anyhow::{Result, ensure};
 use jiff::Timestamp;
 
 use super::format::harmless;
-use crate::accounting::{Slot, Window};
+use crate::accounting::{Millis, Slot, Window};
 use crate::config::{Config, ConfigFlags, Updater};
 use crate::tsdb::Client;
 use crate::{sources, store};
@@ -39,6 +40,15 @@ pub fn run(flags: &Flags) -> Result<()> {
             let outcome = sources::open(cluster).and_then(|mut source| source.check());
             report(&format!("cluster {}", cluster.id), outcome);
         }
+        let mut next_requests = HashMap::new();
+        for feed in config.sites.iter().flat_map(|site| &site.feeds) {
+            let next =
+                next_requests.entry(feed.name).or_insert_with(|| next_request(&config, feed.name));
+            report(
+                &format!("provider {}", feed.key),
+                feed.check(next, Timestamp::now().as_millisecond()),
+            );
+        }
         for updater in &config.updaters {
             report(&format!("updater {}", updater.id), engine(updater));
             if updater.purge.is_some() {
@@ -53,6 +63,13 @@ pub fn run(flags: &Flags) -> Result<()> {
 fn database(config: &Config) -> Result<String> {
     let state = if store::exists(&config.data.path)? { "can be opened" } else { "will be created" };
     Ok(format!("{} {state}", config.data.database().display()))
+}
+
+/// A running updater may have been told to wait.
+fn next_request(config: &Config, provider: &str) -> Millis {
+    let wait =
+        store::open_for_reading(&config.data.path).and_then(|db| store::grid::wait(&db, provider));
+    wait.map_or(0, |wait| wait.until)
 }
 
 fn purge(updater: &Updater) -> Result<String> {

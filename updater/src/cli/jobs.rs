@@ -124,6 +124,9 @@ struct Summary {
     runs: u64,
     without_energy: u64,
     modelled: u64,
+    provisional: u64,
+    market_grams: Option<f64>,
+    embodied_grams: Option<f64>,
     kwh: Option<f64>,
     grams: Option<f64>,
     costs: BTreeMap<String, f64>,
@@ -138,6 +141,9 @@ impl Summary {
         self.runs += 1;
         self.without_energy += u64::from(unit.basis.is_none());
         self.modelled += u64::from(unit.basis.is_some_and(Basis::is_estimate));
+        self.provisional += u64::from(unit.footprint.provisional);
+        self.market_grams = add(self.market_grams, unit.footprint.market_based_emissions_gms);
+        self.embodied_grams = add(self.embodied_grams, unit.footprint.embodied_gms);
         self.kwh = add(self.kwh, unit.energy_kwh());
         self.grams = add(self.grams, unit.emissions_gms);
         if let Some(cost) = unit.metric("total_cost", "electricity") {
@@ -161,10 +167,14 @@ impl Summary {
             vec![format!("{} {}", self.runs, if self.runs == 1 { "run" } else { "runs" })];
         parts.extend(self.kwh.map(format::energy));
         parts.extend(self.grams.map(|grams| format::emissions(grams) + " CO2e"));
+        parts.extend(self.market_grams.map(|grams| format::emissions(grams) + " market-based"));
+        parts.extend(self.embodied_grams.map(|grams| format::emissions(grams) + " embodied"));
         parts.extend(self.costs.iter().map(|(currency, cost)| format::money(*cost, currency)));
-        for (count, remark) in
-            [(self.modelled, "modelled"), (self.without_energy, "without readings")]
-        {
+        for (count, remark) in [
+            (self.modelled, "modelled"),
+            (self.without_energy, "without readings"),
+            (self.provisional, "with provisional grid values"),
+        ] {
             parts.extend((count > 0).then(|| format!("{count} {remark}")));
         }
         writeln!(out, "\nTotal: {}", parts.join(", "))?;

@@ -15,6 +15,7 @@ use clap::Args;
 pub use cluster::{Cli, Cluster};
 use joulebook_common::duration::PromDuration;
 use joulebook_common::yaml::{self, Node, Result, Section, Variables};
+pub(crate) use server::read_time_zone;
 pub use server::{Admin, Api, Backup, Data, Grafana};
 pub use updater::{Batch, Purge, Query, Updater};
 

@@ -65,7 +65,7 @@ impl Data {
     }
 }
 
-pub(super) fn read_time_zone(section: &mut Section) -> Result<Option<TimeZone>> {
+pub(crate) fn read_time_zone(section: &mut Section) -> Result<Option<TimeZone>> {
     let Some(node) = section.node("time_zone") else { return Ok(None) };
     match node.text()?.trim() {
         name if name.eq_ignore_ascii_case("local") => Ok(Some(TimeZone::system())),
@@ -78,7 +78,7 @@ pub(super) fn read_time_zone(section: &mut Section) -> Result<Option<TimeZone>> 
 }
 
 /// `None` is `today`.
-fn read_moment(node: &Node, zone: &TimeZone) -> Result<Option<Timestamp>> {
+pub(super) fn read_moment(node: &Node, zone: &TimeZone) -> Result<Option<Timestamp>> {
     let text = node.text()?.trim();
     if text.eq_ignore_ascii_case("today") {
         return Ok(None);

@@ -26,11 +26,10 @@ fn every_key_is_read() {
     assert_eq!(admin.grafana.unwrap().teams_ids, ["4"]);
     assert_eq!((api.route_prefix.as_str(), api.requests_limit), ("/books", Some(60)));
 
-    let rates = clusters[0].site.rates(Timestamp::UNIX_EPOCH);
-    let carbon: Vec<_> =
-        rates.carbon.iter().map(|factor| (factor.provider, factor.per_kwh)).collect();
-    assert_eq!(carbon, [("fixed", 32.0), ("owid", 41.44)]);
-    assert_eq!((rates.pue, rates.price.unwrap().per_kwh), (1.25, 0.2));
+    let rates = clusters[0].site.rates(crate::accounting::Slot(0), &Default::default());
+    let rates: Vec<_> =
+        rates.into_iter().map(|rate| (rate.provider, rate.quote.unwrap().per_kwh)).collect();
+    assert_eq!(rates, [("fixed", 32.0), ("owid", 41.44), ("fixed", 0.2), ("site", 1.25)]);
     assert_eq!(sites[0].currency.as_deref(), Some("EUR"));
     assert_eq!(sites[0].time_zone.iana_name(), Some("Europe/Paris"));
     assert_eq!((sites[1].country.name(), sites[1].carbon[0].name()), ("Norway", "owid"));
@@ -69,7 +68,7 @@ fn by_default_everything_is_kept_from_today_on_at_the_world_average() {
     assert_eq!(config.data.retention_period, None);
     assert_eq!(config.data.first_moment(at("2026-03-01T20:00Z")), at("2026-03-01T15:00Z"));
     let site = &config.clusters[0].site;
-    assert!(site.country.is_world() && site.price.is_empty() && site.pue == 1.0);
+    assert!(site.country.is_world() && site.price.is_empty() && site.pue == 1.0.into());
 }
 
 #[test]

@@ -10,7 +10,7 @@ const TABLE: &str = include_str!("owid.tsv");
 pub struct Country {
     /// ISO 3166-1 alpha-2; `ZZ` for the world.
     pub code: &'static str,
-    alpha_3: &'static str,
+    pub alpha_3: &'static str,
     names: &'static str,
     /// gCO2e per kWh, and the year that it is of.
     pub(super) intensity: Option<(f64, &'static str)>,
@@ -24,6 +24,11 @@ impl Country {
 
     pub fn is_world(&self) -> bool {
         self.code == "ZZ"
+    }
+
+    /// What a figure is of.
+    pub fn place(&self) -> &'static str {
+        if self.is_world() { "world average" } else { self.name() }
     }
 
     pub fn name(&self) -> &'static str {

@@ -1,17 +1,53 @@
-//! From IT energy to overhead, emissions and electricity cost. No I/O.
-//!
-//! Ask a [`Site`] for a slot's [`Rates`] once, and apply them to each run's energy in that slot.
+//! What a kilowatt-hour emits and costs in each slot at a site. No I/O.
 
 mod country;
+mod dated;
+mod embodied;
 mod provider;
+mod schedule;
+mod series;
+mod supply;
 
 use std::sync::Arc;
 
 pub use country::Country;
-use jiff::Timestamp;
+pub use dated::Dated;
+pub use embodied::{NodeType, NodeTypes};
 use jiff::tz::TimeZone;
-use joulebook_common::energy::Microjoules;
-pub use provider::{Constant, Factor, Provider};
+pub use provider::{Fixed, Provider, Published, Quote};
+pub use schedule::{Period, Schedule};
+use serde::Serialize;
+pub use series::{BRIDGE, FOREVER, Grid, STAND_IN_FOR, Series, Standing, Value};
+pub use supply::Supply;
+
+use crate::accounting::Slot;
+use crate::grid::Feed;
+
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Serialize,
+    strum::EnumString,
+    strum::IntoStaticStr,
+)]
+#[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
+pub enum Kind {
+    Pue,
+    /// In gCO2e per kWh.
+    Carbon,
+    /// In `currency` per kWh.
+    Price,
+    /// The supply contract's gCO2e per kWh, where `Carbon` is the grid's.
+    MarketCarbon,
+    /// What one more kWh would emit. It is no footprint.
+    MarginalCarbon,
+}
 
 /// Where clusters draw their power.
 #[derive(Clone, Debug)]
@@ -21,13 +57,29 @@ pub struct Site {
     pub country: Country,
     pub time_zone: TimeZone,
     /// The facility's energy over the IT energy: 1 or more.
-    pub pue: f64,
+    pub pue: Dated,
     /// An ISO 4217 code.
     pub currency: Option<String>,
     /// The first is the headline.
     pub carbon: Vec<Arc<dyn Provider>>,
-    /// The first is what is paid.
-    pub price: Vec<Arc<dyn Provider>>,
+    pub marginal_carbon: Option<Arc<dyn Provider>>,
+    pub market_carbon: Option<Dated>,
+    /// Of those that began last, the first is what is paid, and the others stand in for it.
+    pub price: Vec<Supply>,
+    pub node_types: Vec<NodeType>,
+    /// What must be fetched for the providers.
+    pub feeds: Vec<Arc<Feed>>,
+}
+
+/// One of a slot's factors.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Rate<'a> {
+    pub kind: Kind,
+    pub provider: &'static str,
+    /// The key of the grid values that it follows.
+    pub feed: Option<&'a str>,
+    /// Absent while the provider has no value and nothing can stand in.
+    pub quote: Option<Quote>,
 }
 
 impl Site {
@@ -39,96 +91,50 @@ impl Site {
             id: "default".to_owned(),
             country,
             time_zone,
-            pue: 1.0,
+            pue: 1.0.into(),
             currency: None,
-            carbon: Constant::owid(country).into_iter().map(|owid| Arc::new(owid) as _).collect(),
+            carbon: Fixed::owid(country).into_iter().map(|owid| Arc::new(owid) as _).collect(),
+            marginal_carbon: None,
+            market_carbon: None,
             price: Vec::new(),
+            node_types: Vec::new(),
+            feeds: Vec::new(),
         }
     }
 
-    /// The rates of the 15 minutes from `slot`.
-    pub fn rates(&self, slot: Timestamp) -> Rates {
-        Rates {
-            pue: self.pue,
-            carbon: self.carbon.iter().filter_map(|provider| provider.factor(slot)).collect(),
-            price: self.price.first().and_then(|provider| provider.factor(slot)),
-        }
+    /// In the order that they are stored in: by the name of their kind, and the headline first.
+    pub fn rates(&self, slot: Slot, grid: &Grid) -> Vec<Rate<'_>> {
+        let own = |kind, provider, values: &Dated, origin: String| {
+            let quote = Some(Quote::exact(values.at(slot.start()), origin));
+            Rate { kind, provider, feed: None, quote }
+        };
+        let carbon = self.carbon.iter().map(|provider| (Kind::Carbon, provider));
+        let marginal = self.marginal_carbon.iter().map(|provider| (Kind::MarginalCarbon, provider));
+        let provided = carbon.chain(marginal).map(|(kind, provider)| Rate {
+            kind,
+            provider: provider.name(),
+            feed: provider.feed(),
+            quote: provider.quote(slot, grid).or_else(|| provider.stand_in(slot, grid)),
+        });
+        let market = self.market_carbon.as_ref().map(|grams| {
+            own(Kind::MarketCarbon, "contract", grams, "the supply contract".to_owned())
+        });
+        let price = supply::rate(&self.price, self.currency.as_deref(), slot, grid);
+        let pue = own(Kind::Pue, "site", &self.pue, format!("site {}", self.id));
+        provided.chain(market).chain(price).chain([pue]).collect()
     }
-}
-
-#[derive(Clone, Debug, PartialEq)]
-pub struct Rates {
-    pub pue: f64,
-    /// In gCO2e per kWh, in the site's order.
-    pub carbon: Vec<Factor>,
-    /// In the site's currency per kWh.
-    pub price: Option<Factor>,
-}
-
-impl Rates {
-    pub fn apply<'a>(&'a self, it_energy: Microjoules) -> Priced<'a> {
-        let kilowatt_hours = it_energy.kilowatt_hours() * self.pue;
-        let times = |factor: &'a Factor| Amount { value: kilowatt_hours * factor.per_kwh, factor };
-        Priced {
-            it_energy,
-            overhead: Microjoules::from_joules(it_energy.joules() * (self.pue - 1.0)),
-            emissions: self.carbon.iter().map(times).collect(),
-            cost: self.price.as_ref().map(times),
-        }
-    }
-}
-
-/// What some energy emitted and cost. Both include the overhead.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Priced<'a> {
-    pub it_energy: Microjoules,
-    /// What PUE adds.
-    pub overhead: Microjoules,
-    /// In gCO2e, by each provider. They are alternatives: never add them.
-    pub emissions: Vec<Amount<'a>>,
-    /// In the site's currency; absent where the site has no price.
-    pub cost: Option<Amount<'a>>,
-}
-
-#[derive(Clone, Debug, PartialEq)]
-pub struct Amount<'a> {
-    pub value: f64,
-    pub factor: &'a Factor,
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
 
-    const TWO_KILOWATT_HOURS: Microjoules = Microjoules(7_200_000_000_000);
-
     #[test]
-    fn pue_applies_to_emissions_and_cost() {
-        let france = Constant::owid("FR".parse().unwrap()).unwrap();
-        let site = Site {
-            pue: 1.5,
-            carbon: vec![Arc::new(Constant::fixed(100.0)), Arc::new(france)],
-            price: vec![Arc::new(Constant::fixed(0.25)), Arc::new(Constant::fixed(9.0))],
-            ..Site::unconfigured(TimeZone::UTC)
-        };
-        let rates = site.rates(Timestamp::UNIX_EPOCH);
-        let priced = rates.apply(TWO_KILOWATT_HOURS);
-
-        assert_eq!(priced.overhead.kilowatt_hours(), 1.0);
-        assert_eq!(priced.cost.unwrap().value, 0.75);
-        let [fixed, owid] = &priced.emissions[..] else { panic!("expected two providers") };
-        assert_eq!((fixed.factor.sub_name().as_str(), fixed.value), ("fixed_total", 300.0));
-        assert_eq!((owid.factor.sub_name().as_str(), owid.value), ("owid_total", 3.0 * 41.44));
-        assert_eq!(owid.factor.origin, "Our World in Data, France 2025 (from codecarbon 3.3.3)");
-    }
-
-    #[test]
-    fn an_unconfigured_site_names_the_world_average_and_has_no_cost() {
-        let rates = Site::unconfigured(TimeZone::UTC).rates(Timestamp::UNIX_EPOCH);
-        let priced = rates.apply(TWO_KILOWATT_HOURS);
-
-        assert_eq!((priced.overhead, priced.cost), (Microjoules::ZERO, None));
-        assert!((800.0..1000.0).contains(&priced.emissions[0].value));
-        assert!(priced.emissions[0].factor.origin.contains("world average"));
+    fn an_unconfigured_site_names_the_world_average_and_has_no_price() {
+        let site = Site::unconfigured(TimeZone::UTC);
+        let [carbon, pue] = &site.rates(Slot(0), &Grid::new())[..] else { panic!("two rates") };
+        let origin = "Our World in Data, world average 2025 (from codecarbon 3.3.3)";
+        assert_eq!(carbon.quote, Some(Quote::exact(457.89, origin)));
+        assert_eq!((pue.kind, pue.quote.as_ref().unwrap().per_kwh), (Kind::Pue, 1.0));
     }
 }

@@ -1,10 +1,18 @@
 //! What stands beside a run's energy, emissions and cost.
 
+use std::collections::HashMap;
+
+use anyhow::Result;
 use joulebook_common::source::Component;
+use rusqlite::Connection;
 use serde::Serialize;
 
 use super::figures::Totals;
-use crate::store::factors::Kind;
+use super::unit::Unit;
+use super::units::Slots;
+use crate::accounting::{Millis, SECOND};
+use crate::pricing::{Kind, NodeTypes};
+use crate::store::{factors, node_types};
 
 #[derive(Clone, Debug, Default, Serialize)]
 pub struct Footprint {
@@ -26,6 +34,12 @@ pub struct Footprint {
     /// What the grid emitted more for this load. It is no footprint.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub marginal_effect_gms: Option<f64>,
+    /// From making the nodes. It is no part of `emissions_gms`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub embodied_gms: Option<f64>,
+    /// Whether the headline intensity or the price of one of its slots is still awaited.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub provisional: bool,
 }
 
 impl Footprint {
@@ -43,5 +57,41 @@ impl Footprint {
     /// For a run whose emissions an operator's query gave.
     pub(super) fn forget_provider(&mut self) {
         (self.emissions_provider, self.mean_intensity_gms_per_kwh) = (None, None);
+    }
+}
+
+/// Adds what a run's totals do not give.
+pub(super) struct Footprints {
+    node_types: HashMap<i64, NodeTypes>,
+    has_provisional: bool,
+}
+
+impl Footprints {
+    pub fn new(db: &Connection) -> Result<Self> {
+        Ok(Self {
+            node_types: node_types::by_cluster(db)?,
+            has_provisional: factors::any_provisional(db)?,
+        })
+    }
+
+    pub fn complete(
+        &self,
+        db: &Connection,
+        cluster: i64,
+        slots: &Slots,
+        unit: &mut Unit,
+    ) -> Result<()> {
+        if let Some(types) = self.node_types.get(&cluster) {
+            let seconds = unit.metric("total_time_seconds", "walltime").unwrap_or_default();
+            let elapsed = (seconds * SECOND as f64).round() as Millis;
+            let held = (unit.allocation.cpus, unit.allocation.gpus);
+            unit.footprint.embodied_gms =
+                types.grams(&unit.tags.nodelist, held, unit.started_at_ts, elapsed);
+        }
+        let ends = slots.keys().next().zip(slots.keys().next_back());
+        if let Some((&first, &last)) = ends.filter(|_| self.has_provisional) {
+            unit.footprint.provisional = factors::is_provisional(db, cluster, first..=last)?;
+        }
+        Ok(())
     }
 }

@@ -11,6 +11,7 @@ use rusqlite::Connection;
 
 use super::enhanced::{self, Enhancements};
 use super::figures::{Basis, Coverage, LAUNCH_SLACK, Totals};
+use super::footprint::Footprints;
 use super::records::{self, Record};
 use super::sampled;
 use super::unit::{Allocation, Unit};
@@ -68,13 +69,21 @@ pub(super) struct Reader<'a> {
     /// When each node was last scraped, by short name in lower case.
     scraped: Option<HashMap<String, Millis>>,
     pub enhancements: Enhancements,
+    footprints: Footprints,
 }
 
 impl<'a> Reader<'a> {
     pub fn new(db: &'a Connection) -> Result<Self> {
         let readings_until = cursors::readings_until(db)?;
         let enhancements = Enhancements::new(db)?;
-        Ok(Self { db, readings_until, factors: HashMap::new(), scraped: None, enhancements })
+        Ok(Self {
+            db,
+            readings_until,
+            factors: HashMap::new(),
+            scraped: None,
+            enhancements,
+            footprints: Footprints::new(db)?,
+        })
     }
 
     /// Returns the energy that the figures stand on.
@@ -112,6 +121,7 @@ impl<'a> Reader<'a> {
         let lost_readings =
             unit.settled && start >= run.since && (counted.has_open_series || !is_final);
         let slots = self.add_energy(run, unit, counted, Window { start, end }, lost_readings)?;
+        self.footprints.complete(self.db, run.cluster, &slots, unit)?;
         enhanced::overlay(unit);
         Ok(slots)
     }

@@ -1,42 +1,22 @@
 //! The factors that each slot's energy is priced with. A run's figures are worked out from these
 //! when it is read, so they always agree with the factors that they name.
 
+use std::ops::RangeInclusive;
+
 use anyhow::Result;
 use rusqlite::{Connection, params};
 use serde::Serialize;
 
-use super::{Select, Writer};
-use crate::accounting::{DAY, Millis, Slot, Window, timestamp};
-use crate::pricing::Site;
+use super::{Select, Writer, grid};
+use crate::accounting::{DAY, Millis, Slot, Window};
+pub use crate::pricing::Kind;
+use crate::pricing::{Rate, Site};
 
 /// Nothing older is priced, so that a record with an absurd time costs little.
 pub const PRICED_AT_MOST: Millis = 3653 * DAY;
 
-#[derive(
-    Clone,
-    Copy,
-    Debug,
-    PartialEq,
-    Eq,
-    PartialOrd,
-    Ord,
-    Serialize,
-    strum::EnumString,
-    strum::IntoStaticStr,
-)]
-#[serde(rename_all = "snake_case")]
-#[strum(serialize_all = "snake_case")]
-pub enum Kind {
-    Pue,
-    /// In gCO2e per kWh.
-    Carbon,
-    /// In `currency` per kWh.
-    Price,
-    /// The supply contract's gCO2e per kWh, where `Carbon` is the grid's.
-    MarketCarbon,
-    /// What one more kWh would emit. It is no footprint.
-    MarginalCarbon,
-}
+/// Slots whose grid values are held at once.
+const PART: usize = 32 * Slot::PER_DAY as usize;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, strum::Display)]
 #[serde(rename_all = "snake_case")]
@@ -79,6 +59,13 @@ pub struct Change {
     pub slot: Slot,
     pub before: Vec<Factor>,
     pub after: Vec<Factor>,
+}
+
+/// New values of a feed.
+pub struct Revision<'a> {
+    pub feed: &'a str,
+    /// Whether the feed's value for a slot has changed.
+    pub is_revised: &'a dyn Fn(Slot) -> bool,
 }
 
 /// Within a kind, the headline comes first. What is missing is left out.
@@ -136,22 +123,38 @@ pub fn pending(db: &Connection, cluster: i64, period: Window) -> Result<Vec<Pend
     Ok(pending)
 }
 
+pub fn any_provisional(db: &Connection) -> Result<bool> {
+    let sql = "SELECT 1 FROM factors INDEXED BY provisional_factors WHERE provisional";
+    Ok(db.first(sql, [], |_| Ok(()))?.is_some())
+}
+
+/// Whether a headline factor of any of the slots is provisional or missing.
+pub fn is_provisional(db: &Connection, cluster: i64, slots: RangeInclusive<Slot>) -> Result<bool> {
+    let sql = "SELECT 1 FROM factors INDEXED BY provisional_factors
+               WHERE cluster = ? AND rank = 0 AND slot BETWEEN ? AND ? AND provisional
+                   AND kind != 'marginal_carbon'";
+    Ok(db.first(sql, [cluster, slots.start().0, slots.end().0], |_| Ok(()))?.is_some())
+}
+
 /// What [`Writer::reprice`] would change. It only reads.
 pub fn changes(db: &Connection, cluster: i64, site: &Site, period: Window) -> Result<Vec<Change>> {
-    let Some((lowest, highest)) = extent(db, cluster)? else { return Ok(Vec::new()) };
-    let first = Slot::containing(period.start).0.max(lowest);
     let mut changes = Vec::new();
-    for slot in (first..=Slot::containing(period.end - 1).0.min(highest)).map(Slot) {
-        let (before, after) = (of_slot(db, cluster, slot)?, configured(site, slot));
-        if before != after {
-            changes.push(Change { slot, before, after });
+    for (slots, part) in parts(stored_slots(db, cluster, period)?) {
+        let grid = grid::of_site(db, site, part)?;
+        for slot in slots.map(Slot) {
+            let rates = site.rates(slot, &grid).into_iter();
+            let after: Vec<Factor> = rates.filter_map(|rate| factor(site, rate)).collect();
+            let before = of_slot(db, cluster, slot)?;
+            if before != after {
+                changes.push(Change { slot, before, after });
+            }
         }
     }
     Ok(changes)
 }
 
 /// The first and the last slot that have factors.
-fn extent(db: &Connection, cluster: i64) -> Result<Option<(i64, i64)>> {
+pub fn extent(db: &Connection, cluster: i64) -> Result<Option<(i64, i64)>> {
     let (lowest, highest): (Option<i64>, Option<i64>) = db.query_row(
         "SELECT (SELECT min(slot) FROM factors WHERE cluster = ?1),
                 (SELECT max(slot) FROM factors WHERE cluster = ?1)",
@@ -161,20 +164,33 @@ fn extent(db: &Connection, cluster: i64) -> Result<Option<(i64, i64)>> {
     Ok(lowest.zip(highest))
 }
 
-fn configured(site: &Site, slot: Slot) -> Vec<Factor> {
-    let factor = |kind, provider: &str, value, origin: &str| Factor {
+/// Those that `period` touches and that have factors.
+fn stored_slots(db: &Connection, cluster: i64, period: Window) -> Result<RangeInclusive<i64>> {
+    let (lowest, highest) = extent(db, cluster)?.unwrap_or((1, 0));
+    Ok(Slot::containing(period.start).0.max(lowest)
+        ..=Slot::containing(period.end - 1).0.min(highest))
+}
+
+fn parts(slots: RangeInclusive<i64>) -> impl Iterator<Item = (RangeInclusive<i64>, Window)> {
+    slots.clone().step_by(PART).map(move |first| {
+        let last = (first + PART as i64 - 1).min(*slots.end());
+        (first..=last, Window { start: Slot(first).start(), end: Slot(last).end() })
+    })
+}
+
+fn currency(site: &Site, kind: Kind) -> &str {
+    site.currency.as_deref().filter(|_| kind == Kind::Price).unwrap_or_default()
+}
+
+fn factor(site: &Site, Rate { kind, provider, quote, .. }: Rate) -> Option<Factor> {
+    quote.map(|quote| Factor {
         kind,
         provider: provider.to_owned(),
-        value,
-        currency: site.currency.clone().filter(|_| kind == Kind::Price).unwrap_or_default(),
-        origin: origin.to_owned(),
-        status: Status::Final,
-    };
-    let rates = site.rates(timestamp(slot.start()));
-    let carbon = rates.carbon.iter().map(|rate| (Kind::Carbon, rate));
-    let rated = carbon.chain(rates.price.iter().map(|rate| (Kind::Price, rate)));
-    let rated = rated.map(|(kind, rate)| factor(kind, rate.provider, rate.per_kwh, &rate.origin));
-    rated.chain([factor(Kind::Pue, "site", rates.pue, &format!("site {}", site.id))]).collect()
+        value: quote.per_kwh,
+        currency: currency(site, kind).to_owned(),
+        origin: quote.origin,
+        status: if quote.is_provisional { Status::Provisional } else { Status::Final },
+    })
 }
 
 impl Writer<'_> {
@@ -183,8 +199,8 @@ impl Writer<'_> {
         let start = period.start.clamp(period.end - PRICED_AT_MOST, period.end);
         let (first, last) = (Slot::containing(start).0, Slot::containing(period.end).0);
         let (lowest, highest) = extent(&self.db, cluster)?.unwrap_or((first, first - 1));
-        let mut missing = (first..lowest).chain(highest + 1..=last);
-        missing.try_for_each(|slot| self.set_factors(cluster, site, Slot(slot)))
+        self.set_slots(cluster, site, first..=lowest - 1)?;
+        self.set_slots(cluster, site, highest + 1..=last)
     }
 
     /// Sets the stored factors of the slots that `period` touches anew, from the configuration and
@@ -192,27 +208,106 @@ impl Writer<'_> {
     /// for a month, so take a long period in parts.
     pub fn reprice(&mut self, cluster: i64, site: &Site, period: Window) -> Result<Vec<Change>> {
         let changes = changes(&self.db, cluster, site, period)?;
-        changes.iter().try_for_each(|change| self.set_factors(cluster, site, change.slot))?;
+        // A new provider that has no values yet changes no factor, but needs its rows to get them.
+        self.set_slots(cluster, site, stored_slots(&self.db, cluster, period)?)?;
+        self.set_node_types(cluster, &site.node_types)?;
         Ok(changes)
     }
 
     pub fn set_factors(&mut self, cluster: i64, site: &Site, slot: Slot) -> Result<()> {
-        self.execute("DELETE FROM factors WHERE cluster = ? AND slot = ?", [cluster, slot.0])?;
-        for of_kind in configured(site, slot).chunk_by(|a, b| a.kind == b.kind) {
-            for (rank, factor) in (0u32..).zip(of_kind) {
-                let values = params![
-                    cluster,
-                    slot.0,
-                    <&str>::from(factor.kind),
-                    rank,
-                    self.name(&factor.provider)?,
-                    factor.value,
-                    self.name(&factor.currency)?,
-                    self.name(&factor.origin)?,
-                ];
-                self.execute("INSERT INTO factors VALUES (?,?,?,?,?,?,?,?,0,0)", values)?;
+        self.set_slots(cluster, site, slot.0..=slot.0)
+    }
+
+    /// Sets anew the provisional factors of `period`, and the final ones that `revision` changes.
+    /// All others stay, whatever the configuration now says.
+    pub fn revise_factors(
+        &mut self,
+        cluster: i64,
+        site: &Site,
+        period: Window,
+        revision: Option<&Revision>,
+    ) -> Result<()> {
+        let feed = revision.map(|revision| revision.feed);
+        for (slots, part) in parts(stored_slots(&self.db, cluster, period)?) {
+            let rows: Vec<(i64, String, u32, String, bool)> = self.db.all(
+                "SELECT slot, kind, rank, (SELECT text FROM names WHERE id = provider), provisional
+                 FROM factors WHERE cluster = ? AND slot BETWEEN ? AND ?
+                     AND (provisional OR feed = (SELECT id FROM names WHERE text = ?))",
+                params![cluster, slots.start(), slots.end(), feed],
+                |row| row.try_into(),
+            )?;
+            if rows.is_empty() {
+                continue;
+            }
+            let grid = grid::of_site(&self.db, site, part)?;
+            for (slot, kind, rank, provider, is_provisional) in rows {
+                let (slot, kind): (_, Kind) = (Slot(slot), kind.parse()?);
+                if !is_provisional && !revision.is_some_and(|revision| (revision.is_revised)(slot))
+                {
+                    continue;
+                }
+                let rate = site.rates(slot, &grid).into_iter().find(|rate| {
+                    let is_same = kind == Kind::Price || rate.provider == provider;
+                    rate.kind == kind && is_same && (is_provisional || rate.feed == feed)
+                });
+                rate.map(|rate| self.put_factor((cluster, slot, rank), site, &rate)).transpose()?;
             }
         }
         Ok(())
+    }
+
+    /// Sets all of a cluster's provisional factors anew.
+    pub fn revisit_provisional(&mut self, cluster: i64, site: &Site) -> Result<()> {
+        let sql = "SELECT min(slot), max(slot) FROM factors INDEXED BY provisional_factors
+                   WHERE cluster = ? AND provisional";
+        let (first, last): (Option<i64>, Option<i64>) =
+            self.db.query_row(sql, [cluster], |row| row.try_into())?;
+        let Some((first, last)) = first.zip(last) else { return Ok(()) };
+        let period = Window { start: Slot(first).start(), end: Slot(last).end() };
+        self.revise_factors(cluster, site, period, None)
+    }
+
+    fn set_slots(&mut self, cluster: i64, site: &Site, slots: RangeInclusive<i64>) -> Result<()> {
+        for (slots, part) in parts(slots) {
+            let sql = "DELETE FROM factors WHERE cluster = ? AND slot BETWEEN ? AND ?";
+            self.execute(sql, [cluster, *slots.start(), *slots.end()])?;
+            let grid = grid::of_site(&self.db, site, part)?;
+            for slot in slots.map(Slot) {
+                for of_kind in site.rates(slot, &grid).chunk_by(|a, b| a.kind == b.kind) {
+                    for (rank, rate) in (0..).zip(of_kind) {
+                        self.put_factor((cluster, slot, rank), site, rate)?;
+                    }
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn put_factor(
+        &mut self,
+        (cluster, slot, rank): (i64, Slot, u32),
+        site: &Site,
+        rate: &Rate,
+    ) -> Result<()> {
+        let quote = rate.quote.as_ref();
+        let values = params![
+            cluster,
+            slot.0,
+            <&str>::from(rate.kind),
+            rank,
+            self.name(rate.provider)?,
+            quote.map(|quote| quote.per_kwh),
+            self.name(currency(site, rate.kind))?,
+            self.name(quote.map_or("", |quote| &quote.origin))?,
+            quote.is_none_or(|quote| quote.is_provisional),
+            self.name(rate.feed.unwrap_or_default())?,
+        ];
+        self.execute(
+            "INSERT INTO factors VALUES (?,?,?,?,?,?,?,?,?,?) ON CONFLICT DO UPDATE
+             SET (provider, value, currency, origin, provisional, feed) = (?5, ?6, ?7, ?8, ?9, ?10)
+             WHERE (provider, value, currency, origin, provisional, feed)
+                 IS NOT (?5, ?6, ?7, ?8, ?9, ?10)",
+            values,
+        )
     }
 }

@@ -2,14 +2,13 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
-use std::sync::Arc;
 
 use anyhow::Result;
 use joulebook_common::page::Page;
 
-use crate::accounting::{HOUR, Millis, Slot, Window, seconds, timestamp};
-use crate::config::{Config, Site};
-use crate::pricing::Rates;
+use super::site_metrics::SiteMetrics;
+use crate::accounting::{HOUR, Millis, Window, seconds};
+use crate::config::Config;
 use crate::queries::measured_shares;
 use crate::store::enhancer_queue::{self, Backlog};
 use crate::store::{self, cursors};
@@ -39,7 +38,7 @@ pub struct Snapshot {
     clusters: Vec<Labels>,
     backlogs: Vec<Backlog>,
     last_hour: Vec<(String, f64)>,
-    sites: Vec<(Arc<Site>, Rates)>,
+    sites: SiteMetrics,
 }
 
 impl Snapshot {
@@ -69,13 +68,12 @@ impl Snapshot {
                 ("site", cluster.site.id.clone()),
             ]);
         }
-        let slot = timestamp(Slot::containing(now).start());
         Ok(Self {
             sources,
             clusters,
             backlogs: enhancer_queue::backlogs(&db)?,
             last_hour: measured_shares(&db, Window { start: now - HOUR, end: now })?,
-            sites: config.sites.iter().map(|site| (site.clone(), site.rates(slot))).collect(),
+            sites: SiteMetrics::take(&db, &config.sites, now)?,
         })
     }
 
@@ -131,52 +129,12 @@ impl Snapshot {
         )
     }
 
-    /// CEEMS's queries fail on two series of one provider and country, so a site that shares the
-    /// value of an earlier one has none of its own.
-    fn intensities(&self) -> Vec<([(&str, &str); 5], f64)> {
-        let mut series: Vec<([(&str, &str); 5], f64)> = Vec::new();
-        for (site, rates) in &self.sites {
-            for factor in &rates.carbon {
-                let labels = [
-                    ("site", site.id.as_str()),
-                    ("provider", factor.provider),
-                    ("provider_name", factor.provider),
-                    ("country_code", site.country.code),
-                    ("country", site.country.name()),
-                ];
-                if !series
-                    .iter()
-                    .any(|(seen, value)| seen[1..] == labels[1..] && *value == factor.per_kwh)
-                {
-                    series.push((labels, factor.per_kwh));
-                }
-            }
-        }
-        series
-    }
-
     fn write_factors(&self, page: &mut Page) -> fmt::Result {
         page.gauges(
             "joulebook_cluster_info",
             "Each cluster's site, and the scheduler's name for it that its nodes' series carry",
             self.clusters.iter().map(|labels| (labels.as_slice(), 1)),
         )?;
-        page.gauges(
-            "joulebook_site_pue_ratio",
-            "The facility's energy over the IT energy",
-            self.sites.iter().map(|(site, rates)| ([("site", site.id.as_str())], rates.pue)),
-        )?;
-        page.gauges("ceems_emissions_gCo2_kWh", "The grid's carbon intensity", self.intensities())?;
-        page.gauges(
-            "joulebook_site_price_per_kwh",
-            "The price of electricity",
-            self.sites.iter().filter_map(|(site, rates)| {
-                let price = rates.price.as_ref()?;
-                let currency = site.currency.as_deref().unwrap_or_default();
-                let labels =
-                    [("site", &*site.id), ("provider", price.provider), ("currency", currency)];
-                Some((labels, price.per_kwh))
-            }),
-        )
+        self.sites.write(page)
     }
 }

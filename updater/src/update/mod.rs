@@ -1,10 +1,12 @@
-//! Brings the books up to the present: each scheduler and each engine on a thread of its own.
+//! Brings the books up to the present: each scheduler, engine and provider on a thread of its own.
 
 mod chores;
+mod feeds;
 mod metrics;
 mod readings;
 mod records;
 mod service;
+mod site_metrics;
 
 use std::collections::BTreeMap;
 use std::panic::resume_unwind;
@@ -15,6 +17,7 @@ use jiff::Timestamp;
 pub use readings::Present;
 pub use service::Service;
 
+use self::feeds::Feeds;
 use self::readings::Readings;
 use self::records::Records;
 use crate::accounting::{HOUR, Millis, Slot, Window, timestamp};
@@ -39,19 +42,29 @@ pub fn update_watched(
     let books = Books::open(config, now)?;
     let (mut schedulers, engines) = books.sources();
     let stages = chores::stages(&books, now)?;
-    let (mut from_schedulers, from_engines) = thread::scope(|scope| {
+    let mut providers = Feeds::all(&books);
+    let (mut from_schedulers, from_engines, mut from_providers) = thread::scope(|scope| {
         let books = &books;
+        let providers: Vec<_> = (providers.iter_mut())
+            .map(|feeds| scope.spawn(move || feeds.catch_up(books, now, watcher)))
+            .collect();
         let schedulers: Vec<_> = (schedulers.iter_mut())
             .map(|records| scope.spawn(move || records.catch_up(books, now, watcher)))
             .collect();
         let engines: Vec<_> = (engines.iter())
             .map(|engine| scope.spawn(move || engine.catch_up(books, now, present, watcher)))
             .collect();
-        (finish(schedulers), finish(engines))
+        (finish(schedulers), finish(engines), finish(providers))
     });
     for (records, outcome) in schedulers.iter_mut().zip(&mut from_schedulers) {
         if outcome.is_ok() {
             *outcome = records.ask_for_unreported(&books, now);
+        }
+    }
+    // Runs from before the books began may have brought older slots.
+    for (feeds, outcome) in providers.iter_mut().zip(&mut from_providers) {
+        if outcome.is_ok() {
+            *outcome = feeds.catch_up(&books, now, watcher);
         }
     }
     let from_chores = stages.into_iter().flat_map(|stage| {
@@ -61,8 +74,12 @@ pub fn update_watched(
             finish(stage.into_iter().map(start).collect())
         })
     });
-    let failures =
-        from_schedulers.into_iter().chain(from_engines).chain(from_chores).filter_map(Result::err);
+    let failures = from_schedulers
+        .into_iter()
+        .chain(from_engines)
+        .chain(from_providers)
+        .chain(from_chores)
+        .filter_map(Result::err);
     let failures: Vec<String> = failures.map(|error| format!("{error:#}")).collect();
     if !failures.is_empty() {
         bail!("{}", failures.join("\n"));
@@ -93,6 +110,7 @@ impl Books {
             for cluster in &config.clusters {
                 let id = writer.add_cluster(&cluster.id, cluster.manager_name, since.start())?;
                 ids.insert(cluster.id.clone(), id);
+                writer.set_node_types(id, &cluster.site.node_types)?;
                 writer.set_updaters(
                     id,
                     cluster.updaters.iter().map(|updater| &*updater.id),

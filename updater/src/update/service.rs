@@ -12,6 +12,7 @@ use tracing::{debug, error, info};
 
 use super::Books;
 use super::chores::{self, Chore};
+use super::feeds::Feeds;
 use super::metrics::{self, SourceId, SourceStatus, Statuses};
 use super::readings::{Present, SETTLE_AFTER};
 use crate::accounting::{MINUTE, Millis, SECOND, Slot};
@@ -50,6 +51,10 @@ impl Service {
                 let present = if follows_slots { Present::Skip } else { Present::Read };
                 engine.catch_up(books, now, present, &|_, _| ())
             })?;
+        }
+        for mut feeds in Feeds::all(&service.books) {
+            let id = SourceId::Chore { kind: "provider", id: feeds.name.to_owned(), pause: MINUTE };
+            service.repeat(id, move |books, now, _| feeds.catch_up(books, now, &|_, _| ()))?;
         }
         stages.into_iter().flatten().try_for_each(|chore| service.repeat_chore(chore))?;
         Ok(service)

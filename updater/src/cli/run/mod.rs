@@ -2,6 +2,7 @@
 
 mod child;
 mod meter;
+mod rates;
 mod receipt;
 
 use std::ffi::OsString;
@@ -24,9 +25,10 @@ use joulebook_exporter::system;
 
 use self::child::Supervisor;
 use self::meter::Meter;
+use crate::accounting::Window;
 use crate::cli::format::harmless;
 use crate::config::{Cluster, Config, ConfigFlags, DEFAULT_FILE};
-use crate::pricing::{Constant, Country, Site};
+use crate::pricing::{Country, Fixed, Provider, Site};
 use crate::sources::local::{self, End, Energy, Record};
 
 /// The exit statuses of `env`, `nice` and `timeout` for failures of their own.
@@ -100,7 +102,9 @@ fn supervise(flags: &Flags) -> Result<ExitCode> {
         (_, Err(error)) => say(format_args!("{error:#}")),
         (_, Ok(receipt)) => {
             let site = site(flags, config.as_ref(), cluster);
-            say(receipt::text(&record, exit, elapsed, &receipt, &site));
+            let life = Window { start: record.start.as_millisecond(), end: time.as_millisecond() };
+            let rates = rates::of_run(&site, config.as_ref(), life);
+            say(receipt::text(&record, exit, elapsed, &receipt, &rates));
         }
     }
     Ok(child::pass_on(exit))
@@ -125,10 +129,11 @@ fn site(flags: &Flags, config: Option<&Config>, cluster: Option<&Cluster>) -> Si
     let mut site =
         configured.map_or_else(|| Site::unconfigured(TimeZone::UTC), |site| Site::clone(site));
     if let Some(country) = flags.country {
-        site.carbon = Constant::owid(country).into_iter().map(|owid| Arc::new(owid) as _).collect();
+        site.country = country;
+        site.carbon = Fixed::owid(country).into_iter().map(|owid| Arc::new(owid) as _).collect();
     }
     if let Some(price) = flags.price {
-        site.price = vec![Arc::new(Constant::fixed(price))];
+        site.price = vec![(Arc::new(Fixed::new(price.into())) as Arc<dyn Provider>).into()];
     }
     site
 }

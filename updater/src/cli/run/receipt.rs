@@ -7,8 +7,9 @@ use joulebook_common::energy::Microjoules;
 use joulebook_common::source::Source;
 use joulebook_exporter::node::Receipt;
 
+use super::rates::Rates;
 use crate::cli::format;
-use crate::pricing::Site;
+use crate::pricing::Quote;
 use crate::sources::local::{Exit, Record};
 
 pub(super) fn text(
@@ -16,7 +17,7 @@ pub(super) fn text(
     exit: Exit,
     elapsed: Duration,
     receipt: &Receipt,
-    site: &Site,
+    rates: &Rates,
 ) -> String {
     let ending = match exit {
         Exit::Code(0) => "finished".to_owned(),
@@ -34,30 +35,38 @@ pub(super) fn text(
     if receipt.spent.is_empty() {
         line("energy", unknown(), "no meter could be read while it ran".into());
     } else {
-        let rates = site.rates(record.start);
-        let priced = rates.apply(it_energy);
+        let kwh = it_energy.kilowatt_hours() * rates.pue;
         let mut basis: Vec<_> = receipt.spent.iter().map(|spent| describe(spent.source)).collect();
         basis.extend((rates.pue > 1.0).then(|| format!("with a PUE of {}", rates.pue)));
-        line(
-            "energy",
-            format::energy((it_energy + priced.overhead).kilowatt_hours()),
-            basis.join("; "),
-        );
-        match priced.emissions.first() {
+        line("energy", format::energy(kwh), basis.join("; "));
+        let status = |quote: &Quote| if quote.is_provisional { " (provisional)" } else { "" };
+        match &rates.carbon {
             Some(grams) => line(
                 "emissions",
-                format::emissions(grams.value) + " CO2e",
-                format!("at {:.0} g/kWh: {}", grams.factor.per_kwh, grams.factor.origin),
+                format::emissions(kwh * grams.per_kwh) + " CO2e",
+                format!(
+                    "at {:.0} g/kWh{}: {}",
+                    grams.per_kwh,
+                    status(grams),
+                    format::harmless(&grams.origin)
+                ),
             ),
             None => {
                 line("emissions", unknown(), "there is no carbon intensity for this place".into())
             }
         }
-        let money = |amount| format::money(amount, site.currency.as_deref().unwrap_or_default());
-        match priced.cost {
-            Some(cost) => {
-                line("cost", money(cost.value), format!("at {} a kWh", money(cost.factor.per_kwh)))
-            }
+        let money = |amount| format::money(amount, &rates.currency);
+        match &rates.price {
+            Some(price) => line(
+                "cost",
+                money(kwh * price.per_kwh),
+                format!("at {} a kWh{}", money(price.per_kwh), status(price)),
+            ),
+            None if rates.is_priced => line(
+                "cost",
+                unknown(),
+                "the price is not at hand: see `joulebook jobs` later".into(),
+            ),
             None => {
                 line("cost", unknown(), "no price is set: give --price, or a site's `price`".into())
             }

@@ -5,7 +5,7 @@ use anyhow::Result;
 use crate::accounting::{DAY, Millis};
 use crate::config::Cluster;
 use crate::queries::oldest_runs;
-use crate::store::{cursors, enhancer_queue, tasks};
+use crate::store::{cursors, enhancer_queue, grid, tasks};
 use crate::update::Books;
 
 /// Runs in one transaction, which updates wait for.
@@ -21,6 +21,7 @@ pub fn expire(books: &Books, cluster: &Cluster, readers: &[i64], limit: Millis) 
         }
         let queried_until = tasks::done_until(db, readers)?;
         let limit = limit.min(enhancer_queue::earliest_end(db, id)?.unwrap_or(limit));
+        let limit = limit.min(grid::first_unanswered(db, id)?.unwrap_or(limit));
         Ok(read_until.map(|read_until| limit.min(read_until.min(queried_until) - DAY)))
     })?;
     let Some(before) = before else { return Ok(()) };

@@ -1,0 +1,206 @@
+//! Which rows of a file are data, and which columns hold what.
+
+use anyhow::{Context, Result, bail, ensure};
+
+use super::numbers::{Figure, is_blank, words};
+use super::table::Row;
+use super::times::{Clock, Moment};
+use crate::pricing::Kind;
+
+const END_WORDS: [&str; 9] = ["end", "ending", "to", "until", "till", "stop", "bis", "ende", "fin"];
+const PRICE_WORDS: [&str; 8] =
+    ["price", "prices", "preis", "prix", "precio", "prezzo", "prijs", "rate"];
+const CARBON_WORDS: [&str; 4] = ["carbon", "intensity", "co", "gco"];
+
+pub struct Layout<'a> {
+    /// What stands above the header.
+    pub titles: &'a [Row],
+    pub header: Option<&'a Row>,
+    pub data: &'a [Row],
+    pub start: TimeColumns,
+    end: Option<TimeColumns>,
+    pub value: usize,
+}
+
+#[derive(Clone, Copy)]
+pub struct TimeColumns {
+    pub first: usize,
+    /// Whether the next column has the time of day.
+    is_split: bool,
+}
+
+/// Where a row says that its value ends.
+pub enum End {
+    At(Moment),
+    /// On the day of its start, or the next.
+    Clock(Clock),
+}
+
+/// A row's start, its end and its value.
+type Cells<'a> = (Moment, Option<End>, Option<Figure<'a>>);
+
+pub fn is_data(cells: &[String]) -> bool {
+    time_column(cells).is_some_and(|time| {
+        cells
+            .iter()
+            .enumerate()
+            .any(|(column, cell)| column != time && Figure::parse(cell).is_some())
+    })
+}
+
+/// A bare number is a time only in the first column, and only if nothing else is.
+fn time_column(cells: &[String]) -> Option<usize> {
+    let written = cells.iter().position(|cell| span(cell).is_some());
+    let first = cells.iter().position(|cell| !cell.is_empty())?;
+    written.or_else(|| Moment::parse_number(&cells[first]).map(|_| first))
+}
+
+/// A time, or two with a dash between.
+fn span(text: &str) -> Option<(Moment, Option<End>)> {
+    match text.split_once(" - ").or_else(|| text.split_once('–')) {
+        Some((start, until)) => Some((Moment::parse(start.trim())?, Some(end(until.trim())?))),
+        None => Some((Moment::parse(text)?, None)),
+    }
+}
+
+fn end(text: &str) -> Option<End> {
+    let moment = Moment::parse(text).or_else(|| Moment::parse_number(text));
+    moment.map(End::At).or_else(|| Clock::parse(text).map(End::Clock))
+}
+
+impl TimeColumns {
+    fn at(row: &Row, first: usize) -> Self {
+        let lacks_clock = !row.cell(first).contains(':');
+        let clock = row.cell(first + 1).split(['-', '–']).next().and_then(Clock::parse);
+        Self { first, is_split: lacks_clock && clock.is_some() }
+    }
+
+    fn last(self) -> usize {
+        self.first + usize::from(self.is_split)
+    }
+
+    pub fn text(self, row: &Row) -> String {
+        match self.is_split {
+            // In a cell of its own, `00:00-00:30` is a stretch and no offset.
+            true => format!("{} {}", row.cell(self.first), row.cell(self.last()).replace('-', "–")),
+            false => row.cell(self.first).to_owned(),
+        }
+    }
+}
+
+impl<'a> Layout<'a> {
+    pub fn find(rows: &'a [Row], kind: Kind, column: Option<&str>) -> Result<Self> {
+        let first = rows.iter().position(|row| is_data(&row.cells));
+        let first = first.context("no row has a date, such as 2026-01-31 08:00, and a number")?;
+        let sample = &rows[first];
+        let is_header = |row: &Row| {
+            row.cells.len() > 1
+                && time_column(&row.cells).is_none()
+                && !row.cells.iter().any(|cell| Figure::parse(cell).is_some())
+        };
+        let top = rows[..first].iter().rposition(is_header);
+        let header = top.map(|top| &rows[top]);
+        let heading = |column| header.map_or("", |header| header.cell(column));
+        let is_named =
+            |column, names: &[&str]| words(heading(column)).any(|word| names.contains(&&*word));
+
+        let start = TimeColumns::at(sample, time_column(&sample.cells).unwrap_or(0));
+        let later = start.last() + 1..sample.cells.len();
+        let end = later.into_iter().find(|&column| match header {
+            Some(_) => is_named(column, &END_WORDS) && end(sample.cell(column)).is_some(),
+            None => {
+                Figure::parse(sample.cell(column)).is_none() && end(sample.cell(column)).is_some()
+            }
+        });
+        let end = end.map(|column| TimeColumns::at(sample, column));
+        let gives_span = span(&start.text(sample)).is_some_and(|span| span.1.is_some());
+        ensure!(
+            gives_span || !is_named(start.last(), &END_WORDS),
+            "line {}: the times under {:?} are ends: put a column of starts before it",
+            sample.line,
+            heading(start.last())
+        );
+
+        let is_time = |column| {
+            [Some(start), end]
+                .iter()
+                .flatten()
+                .any(|time| (time.first..=time.last()).contains(&column))
+        };
+        let mut candidates: Vec<usize> = (0..sample.cells.len())
+            .filter(|&column| !is_time(column) && Figure::parse(sample.cell(column)).is_some())
+            .collect();
+        let width = header.map_or(0, |header| header.cells.len()).max(sample.cells.len());
+        let names = |columns: &mut dyn Iterator<Item = usize>| {
+            let name = |column| match heading(column) {
+                "" => (column + 1).to_string(),
+                name => format!("{name:?}"),
+            };
+            columns.map(name).collect::<Vec<_>>().join(", ")
+        };
+        if let Some(name) = column {
+            let is_meant = |&column: &usize| {
+                heading(column).to_lowercase() == name.to_lowercase()
+                    || name.parse() == Ok(column + 1)
+            };
+            candidates = (0..width).filter(is_meant).collect();
+            ensure!(
+                !candidates.is_empty(),
+                "it has no column {name:?}, only {}",
+                names(&mut (0..width))
+            );
+        }
+        let telling: &[&str] = if kind == Kind::Price { &PRICE_WORDS } else { &CARBON_WORDS };
+        let named: Vec<usize> =
+            candidates.iter().copied().filter(|&column| is_named(column, telling)).collect();
+        let ((&[value], _) | (_, &[value])) = (&candidates[..], &named[..]) else {
+            bail!(
+                "line {}: set `column` to the one that holds the values: {}",
+                sample.line,
+                names(&mut candidates.into_iter())
+            );
+        };
+        let (titles, data) =
+            top.map_or((&rows[..first], &rows[first..]), |top| (&rows[..top], &rows[top + 1..]));
+        Ok(Self { titles, header, data, start, end, value })
+    }
+
+    pub fn heading(&self, column: usize) -> &str {
+        self.header.map_or("", |header| header.cell(column))
+    }
+
+    pub fn time_headings(&self) -> impl Iterator<Item = &str> {
+        (self.start.first..=self.start.last()).map(|column| self.heading(column))
+    }
+
+    /// `None` for a remark, a total or a repeated header.
+    pub fn read(&self, row: &'a Row) -> Result<Option<Cells<'a>>> {
+        let (time, cell) = (self.start.text(row), row.cell(self.value));
+        let Some((start, until)) =
+            span(&time).or_else(|| Some((Moment::parse_number(&time)?, None)))
+        else {
+            let is_label =
+                !time.trim().is_empty() && !time.contains(|letter: char| letter.is_ascii_digit());
+            ensure!(
+                is_label || Figure::parse(cell).is_none(),
+                "{time:?} is not a time such as 2026-01-31 08:00"
+            );
+            return Ok(None);
+        };
+        if let Some(header) = self.header {
+            ensure!(
+                row.cells.len() <= header.cells.len()
+                    || Figure::parse(row.cell(self.value + 1)).is_none(),
+                "it has more cells than the header: put numbers with a decimal comma in quotes"
+            );
+        }
+        let until =
+            match self.end.map(|columns| columns.text(row)).filter(|text| !is_blank(text.trim())) {
+                Some(text) => Some(end(&text).with_context(|| format!("{text:?} is not a time"))?),
+                None => until,
+            };
+        let figure = Figure::parse(cell);
+        ensure!(figure.is_some() || is_blank(cell), "{cell:?} is not a number");
+        Ok(Some((start, until, figure)))
+    }
+}
