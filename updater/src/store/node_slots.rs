@@ -69,10 +69,17 @@ impl Writer<'_> {
     pub(super) fn change_node(&self, ledger: i64, slot: Slot, change: &NodeSlot) -> Result<()> {
         static ADD: LazyLock<String> =
             LazyLock::new(|| addition("VALUES (?,?,?,?,?,?,?,?,?,?,?,?,?,?)"));
+        static DROP_EMPTY: LazyLock<String> = LazyLock::new(|| {
+            format!(
+                "DELETE FROM node_slots WHERE slot = ? AND ledger = ? AND NOT ({})",
+                SUMS.join(" OR ")
+            )
+        });
+        let slot = row_span(&self.db, slot)?.start().0;
         self.execute(
             &ADD,
             [
-                row_span(&self.db, slot)?.start().0,
+                slot,
                 ledger,
                 change.metered(),
                 change.jobs.host,
@@ -87,7 +94,9 @@ impl Writer<'_> {
                 change.gap,
                 change.carried,
             ],
-        )
+        )?;
+        // A provisional reading that is taken back leaves nothing.
+        if change.metered() > 0 { Ok(()) } else { self.execute(&DROP_EMPTY, [slot, ledger]) }
     }
 
     /// Moves one slot into its day, or begins the next day. Returns whether there was any to do.

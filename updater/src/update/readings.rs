@@ -88,7 +88,8 @@ impl Readings {
         let silent = Window { start: goal - AWAIT_LATE_SAMPLES, end: goal - SCRAPE_GAP };
         reader.recover(books.store.read(|db| ledgers::silent_since(db, silent))?, goal)?;
         if present == Present::Read || goal < due {
-            let window = Window { start: goal, end: now };
+            let window =
+                Window { start: goal, end: if goal < due { goal + Slot::LENGTH } else { now } };
             reader.book(window, &reader.client.ledgers(window, None)?, Ledger::glance)?;
             move_cursor(goal, now)?;
         }
