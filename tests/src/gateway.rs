@@ -123,7 +123,8 @@ impl Shared {
         let length = head.iter().find_map(|line| line.strip_prefix("content-length: "));
         let mut form = vec![0; length.unwrap_or("0").parse()?];
         request.read_exact(&mut form)?;
-        let (method, target) = head.first().and_then(|line| line.split_once(' ')).context("no")?;
+        let (method, target) =
+            head.first().and_then(|line| line.split_once(' ')).context("no request came")?;
         let path = target.split(' ').next().and_then(|path| path.strip_prefix(PREFIX));
         let (status, body) = match path.filter(|_| head.iter().any(|line| line == TENANT_HEADER)) {
             None => (401, "no such tenant".to_owned()),

@@ -59,8 +59,9 @@ pub struct Coverage {
 }
 
 impl Coverage {
-    /// `counters` are summed over the `seen` of the run's `nodes` that have series.
-    pub fn of(counters: &Counters, seen: u32, nodes: u32, duration: Millis) -> Self {
+    /// `counters` are summed over the `seen` of the run's `nodes` that have series. `is_cut`
+    /// says that a node came or went during the run, so that even a moment that is missing is lost.
+    pub fn of(counters: &Counters, seen: u32, nodes: u32, duration: Millis, is_cut: bool) -> Self {
         let time = |estimated| {
             let counts = |counter| matches!(counter, Counter::Accounted(of) if of.is_estimate() == estimated);
             counters.sum(counts).unwrap_or(0) as f64
@@ -70,7 +71,8 @@ impl Coverage {
             return Self::default();
         }
         let expected = seen * duration as f64;
-        let is_whole = accounted + seen * LAUNCH_SLACK as f64 >= expected;
+        let slack = if is_cut { 0.0 } else { seen * LAUNCH_SLACK as f64 };
+        let is_whole = accounted + slack >= expected;
         let of_time = if is_whole { 1.0 } else { accounted / expected };
         let any = of_time * seen / f64::from(nodes).max(seen);
         Self { any, measured: any * time(false) / accounted }
@@ -252,11 +254,15 @@ mod tests {
     #[test]
     fn coverage_falls_with_missing_nodes_and_missing_time() {
         let mut counters = Counters::default();
-        assert_eq!(Coverage::of(&counters, 0, 1, 0), Coverage::default());
+        assert_eq!(Coverage::of(&counters, 0, 1, 0, false), Coverage::default());
         counters.add(Counter::Accounted(Source::Rapl), 49_000);
         counters.add(Counter::Accounted(Source::Model), 49_000);
-        assert_eq!(Coverage::of(&counters, 1, 1, 100_000), Coverage { any: 1.0, measured: 0.5 });
-        assert_eq!(Coverage::of(&counters, 1, 2, 100_000).any, 0.5);
-        assert_eq!(Coverage::of(&counters, 1, 1, 392_000).any, 0.25);
+        assert_eq!(
+            Coverage::of(&counters, 1, 1, 100_000, false),
+            Coverage { any: 1.0, measured: 0.5 }
+        );
+        assert_eq!(Coverage::of(&counters, 1, 2, 100_000, false).any, 0.5);
+        assert_eq!(Coverage::of(&counters, 1, 1, 392_000, false).any, 0.25);
+        assert_eq!(Coverage::of(&counters, 1, 1, 100_000, true).any, 0.98);
     }
 }

@@ -56,6 +56,8 @@ struct Counted {
     /// For how long each node counted, and whether its last series is final.
     nodes: HashMap<(i64, String), (Millis, bool)>,
     has_open_series: bool,
+    /// Whether it was already running when a node began to count.
+    began_late: bool,
     read_until: Option<Millis>,
     gap: Millis,
     peak_memory_bytes: Option<i64>,
@@ -114,7 +116,9 @@ impl<'a> Reader<'a> {
             Some(until) if until > last_seen + SCRAPE_GAP => until.min(end),
             _ => last_seen,
         });
-        let coverage = Coverage::of(&counted.counters, seen, unit.allocation.nodes, due - start);
+        let is_cut = counted.began_late || (counted.has_open_series && unit.ended_at_ts.is_some());
+        let coverage =
+            Coverage::of(&counted.counters, seen, unit.allocation.nodes, due - start, is_cut);
         (unit.coverage, unit.measured_coverage) = (coverage.any, coverage.measured);
 
         // Time before the books began is not lost, and nor is a prolog's.
@@ -193,6 +197,7 @@ impl<'a> Reader<'a> {
             let known_until = node_read_until.max(series.read_until + LAUNCH_SLACK);
             let is_last = series.ended && Some(known_until) >= unit.ended_at_ts;
             *node = (node.0 + series.read_until - series.started.max(since), is_last);
+            counted.began_late |= series.started <= since;
             counted.has_open_series |= !series.ended;
             counted.counters.add_all(&series.counters);
             counted.read_until = counted.read_until.max(Some(series.read_until));

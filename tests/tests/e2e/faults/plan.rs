@@ -49,7 +49,17 @@ pub fn clusters(seed: u64) -> [Cluster; 2] {
     beta.push(Job { load: Load::steady(0.3), ..Job::new(100, 1, at(2) + 500..at(97)) });
     [(0, alpha), (1, beta)].map(|(index, mut jobs)| {
         jobs.push(Job::new(200, 0, LAST_START + 1500..END + 60 * MINUTE));
-        Cluster::new(NAMES[index], NODES[index], BEGIN, jobs)
+        let mut cluster = Cluster::new(NAMES[index], NODES[index], BEGIN, jobs);
+        cluster.extra_series = Some(Box::new(|host, _, jobs| {
+            let line = |job: &&Job| {
+                format!(
+                    "ceems_compute_unit_cpus{{hostname=\"{host}\",uuid=\"{}\"}} {}\n",
+                    job.id, job.cpus
+                )
+            };
+            jobs.iter().map(line).collect()
+        }));
+        cluster
     })
 }
 
@@ -67,7 +77,7 @@ pub fn config(url: &str, slurms: [&FakeSlurm; 2], has_queries: bool) -> Value {
     config["server"]["data"]["max_update_interval"] = json!("1h");
     if has_queries {
         let samples = r#"sum by (uuid) (count_over_time(
-            joulebook_unit_cpu_seconds_total{uuid=~"{{.UUIDs}}"}[{{.Range}}]))"#;
+            ceems_compute_unit_cpus{uuid=~"{{.UUIDs}}"}[{{.Range}}]))"#;
         config["updaters"][0]["extra_config"] = json!({
             "scrape_interval": "15s",
             "evaluation_interval": "15s",

@@ -5,7 +5,7 @@ use std::process::Command;
 use std::time::Duration;
 
 use fastrand::Rng;
-use joulebook_tests::cluster::{Cluster, MINUTE, Millis};
+use joulebook_tests::cluster::{Cluster, Job, MINUTE, Millis, show_jobs};
 use joulebook_tests::fake_slurm::FakeSlurm;
 use joulebook_tests::faketime;
 use joulebook_tests::gateway::{Gateway, Spoil};
@@ -38,7 +38,7 @@ pub struct Moment {
     is_engine_down: bool,
     are_samples_late: bool,
     /// Each cluster's name and jobs.
-    jobs: [(&'static str, Vec<joulebook_tests::cluster::Job>); 2],
+    jobs: [(&'static str, Vec<Job>); 2],
 }
 
 impl Moment {
@@ -149,7 +149,7 @@ impl Schedule {
 
     fn show_jobs(&self, moment: &Moment) {
         for ((slurm, (name, jobs)), heard) in self.slurms.iter().zip(&moment.jobs).zip(self.heard) {
-            joulebook_tests::cluster::show_jobs(slurm, name, jobs, heard.0);
+            show_jobs(slurm, name, jobs, heard.0);
         }
     }
 
