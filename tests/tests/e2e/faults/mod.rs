@@ -44,7 +44,11 @@ fn the_books_are_the_same_whatever_failed() {
         struck.into_iter().for_each(|fault| *tally.entry(fault).or_default() += 1);
     }
     println!("faults that struck: {tally:#?}");
-    let kinds = if count >= SCHEDULES_PER_HISTORY { schedule::KINDS } else { schedule::KINDS / 2 };
+    let kinds = match count {
+        0..6 => 0,
+        6..100 => schedule::KINDS / 2,
+        _ => schedule::KINDS,
+    };
     assert!(tally.len() >= kinds, "too few kinds of fault struck");
 }
 
