@@ -1,6 +1,7 @@
 # docs/testing.md describes these targets.
 
-PYTHON_SOURCES := $(wildcard scripts/*.py tests/lab/*.py)
+PYTHON_SOURCES := $(wildcard scripts/*.py updater/src/enhancers/python/*.py tests/lab/*.py)
+PYTHON_FIXTURES := $(wildcard updater/src/enhancers/tests/*.py)
 RULE_TESTS := $(wildcard rules/*_test.yml rules/tests/*.yml)
 SHELL_SOURCES := .ci/run slurm/joulebook-prolog $(wildcard scripts/*.sh tests/lab/*.sh tests/lab/guest/*.sh)
 TARGET_DIR = "$$(cargo metadata --no-deps --format-version 1 | sed 's/.*"target_directory":"\([^"]*\)".*/\1/')"
@@ -25,9 +26,9 @@ lint: install-test-tools
 	cargo fmt --all --check
 	shellcheck --external-sources $(SHELL_SOURCES)
 ifneq ($(PYTHON_SOURCES),)
-	ruff check --no-cache $(PYTHON_SOURCES)
-	ruff format --no-cache --check $(PYTHON_SOURCES)
-	mypy --strict --cache-dir target/mypy $(PYTHON_SOURCES)
+	ruff check --no-cache $(PYTHON_SOURCES) $(PYTHON_FIXTURES)
+	ruff format --no-cache --check $(PYTHON_SOURCES) $(PYTHON_FIXTURES)
+	target/python/bin/mypy --strict --cache-dir target/mypy $(PYTHON_SOURCES)
 endif
 	cargo clippy --workspace --all-targets --locked -- -D warnings
 

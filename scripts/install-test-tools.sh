@@ -58,9 +58,10 @@ compgen -G '/usr/lib/*/faketime/libfaketimeMT.so.1' >/dev/null || missing+=(libf
 if have python3 && ! python3 -c 'import ensurepip' 2>/dev/null; then missing+=(python3-venv); fi
 ((${#missing[@]} == 0)) || apt_install "${missing[@]}"
 
-if ! { ruff --version && mypy --version; } >/dev/null 2>&1; then
+if ! cmp -s scripts/requirements.txt target/python/requirements.txt; then
   python3 -m venv target/python
   target/python/bin/pip install --quiet --requirement scripts/requirements.txt
+  cp scripts/requirements.txt target/python
 fi
 
 scripts/get-prometheus-3.sh

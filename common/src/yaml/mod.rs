@@ -61,7 +61,7 @@ pub fn parse(text: &str, file: &Path) -> Result<Node> {
 }
 
 /// Reads a small UTF-8 file that a person wrote.
-pub(crate) fn read_text(file: &Path) -> anyhow::Result<String> {
+pub fn read_text(file: &Path) -> anyhow::Result<String> {
     let mut text = String::new();
     File::open(file)
         .and_then(|opened| opened.take(MAX_FILE_BYTES + 1).read_to_string(&mut text))

@@ -49,6 +49,10 @@ pub fn run(flags: &Flags) -> Result<()> {
                 feed.check(next, Timestamp::now().as_millisecond()),
             );
         }
+        for enhancer in &config.enhancers {
+            let outcome = enhancer.check(Timestamp::now().as_millisecond());
+            report(&format!("enhancer {}", enhancer.id), outcome);
+        }
         for updater in &config.updaters {
             report(&format!("updater {}", updater.id), engine(updater));
             if updater.purge.is_some() {

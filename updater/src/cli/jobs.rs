@@ -12,7 +12,7 @@ use super::table::Align::{self, Left, Right};
 use super::table::Table;
 use crate::access::Viewer;
 use crate::config::ConfigFlags;
-use crate::queries::{Basis, Unit, units};
+use crate::queries::{Basis, Column, Condition, Groups, Sums, Unit, units_where};
 use crate::store::factors::{Factor, Kind};
 use crate::store::open_for_reading;
 
@@ -42,7 +42,13 @@ pub struct Flags {
     config: ConfigFlags,
     #[command(flatten)]
     period: PeriodFlags,
-    /// Print an array of unit objects
+    /// Only runs with this value, such as user=alice or Cust_app=namd; may be repeated
+    #[arg(long = "where", value_name = "COLUMN=VALUE")]
+    conditions: Vec<Condition>,
+    /// Print sums by these columns, such as project,Cust_app
+    #[arg(long, value_delimiter = ',', value_name = "COLUMNS")]
+    group_by: Vec<Column>,
+    /// Print an array of unit objects, or of groups
     #[arg(long)]
     json: bool,
 }
@@ -53,10 +59,20 @@ pub fn run(flags: &Flags) -> Result<()> {
     let period = flags.period.resolve(Timestamp::now(), zone)?;
     let db = open_for_reading(&config.data.path)?;
     let mut out = BufWriter::new(io::stdout().lock());
-    if flags.json {
+    let units = |take: &mut dyn FnMut(Unit) -> Result<()>| {
+        units_where(&db, &Viewer::FILE_READER, period, zone, &flags.conditions, take)
+    };
+    if !flags.group_by.is_empty() {
+        let mut groups = Groups::by(&flags.group_by);
+        units(&mut |unit| {
+            groups.add(&unit);
+            Ok(())
+        })?;
+        super::groups::write(&mut out, &flags.group_by, groups.sums, flags.json)?;
+    } else if flags.json {
         let mut separator = "\n";
         out.write_all(b"[")?;
-        units(&db, &Viewer::FILE_READER, period, zone, |unit| {
+        units(&mut |unit| {
             out.write_all(std::mem::replace(&mut separator, ",\n").as_bytes())?;
             Ok(serde_json::to_writer(&mut out, &unit).map_err(io::Error::from)?)
         })?;
@@ -65,7 +81,7 @@ pub fn run(flags: &Flags) -> Result<()> {
         let hidden = usize::from(config.clusters.len() <= 1);
         let mut table = Table::new(&mut out, &COLUMNS[hidden..]);
         let mut summary = Summary::default();
-        units(&db, &Viewer::FILE_READER, period, zone, |unit| {
+        units(&mut |unit| {
             summary.add(&unit);
             Ok(table.row(&cells(&unit)[hidden..])?)
         })?;
@@ -121,34 +137,14 @@ fn source(unit: &Unit) -> String {
 /// The lines beneath the table.
 #[derive(Default)]
 struct Summary {
-    runs: u64,
-    without_energy: u64,
-    modelled: u64,
-    provisional: u64,
-    market_grams: Option<f64>,
-    embodied_grams: Option<f64>,
-    kwh: Option<f64>,
-    grams: Option<f64>,
-    costs: BTreeMap<String, f64>,
+    sums: Sums,
     /// The lowest and highest mean of each headline factor, by kind, origin and currency.
     factors: BTreeMap<(Kind, String, String), [f64; 2]>,
 }
 
 impl Summary {
     fn add(&mut self, unit: &Unit) {
-        let add =
-            |sum: Option<f64>, part: Option<f64>| sum.into_iter().chain(part).reduce(|a, b| a + b);
-        self.runs += 1;
-        self.without_energy += u64::from(unit.basis.is_none());
-        self.modelled += u64::from(unit.basis.is_some_and(Basis::is_estimate));
-        self.provisional += u64::from(unit.footprint.provisional);
-        self.market_grams = add(self.market_grams, unit.footprint.market_based_emissions_gms);
-        self.embodied_grams = add(self.embodied_grams, unit.footprint.embodied_gms);
-        self.kwh = add(self.kwh, unit.energy_kwh());
-        self.grams = add(self.grams, unit.emissions_gms);
-        if let Some(cost) = unit.metric("total_cost", "electricity") {
-            *self.costs.entry(unit.currency.clone().unwrap_or_default()).or_default() += cost;
-        }
+        self.sums.add(unit);
         let mut kinds = BTreeSet::new();
         for Factor { kind, origin, currency, value, .. } in &unit.factors {
             if kinds.insert(kind) {
@@ -160,20 +156,25 @@ impl Summary {
     }
 
     fn write(&self, out: &mut impl Write) -> io::Result<()> {
-        if self.runs == 0 {
+        if self.sums.runs == 0 {
             return writeln!(out, "\nNo job ran in this period. --starttime reaches further back.");
         }
+        let sums = &self.sums;
         let mut parts =
-            vec![format!("{} {}", self.runs, if self.runs == 1 { "run" } else { "runs" })];
-        parts.extend(self.kwh.map(format::energy));
-        parts.extend(self.grams.map(|grams| format::emissions(grams) + " CO2e"));
-        parts.extend(self.market_grams.map(|grams| format::emissions(grams) + " market-based"));
-        parts.extend(self.embodied_grams.map(|grams| format::emissions(grams) + " embodied"));
-        parts.extend(self.costs.iter().map(|(currency, cost)| format::money(*cost, currency)));
+            vec![format!("{} {}", sums.runs, if sums.runs == 1 { "run" } else { "runs" })];
+        parts.extend(sums.energy_kwh.map(format::energy));
+        parts.extend(sums.emissions_gms.map(|grams| format::emissions(grams) + " CO2e"));
+        parts.extend(
+            sums.market_based_emissions_gms.map(|grams| format::emissions(grams) + " market-based"),
+        );
+        parts.extend(sums.embodied_gms.map(|grams| format::emissions(grams) + " embodied"));
+        parts.extend(
+            sums.electricity_cost.iter().map(|(currency, cost)| format::money(*cost, currency)),
+        );
         for (count, remark) in [
-            (self.modelled, "modelled"),
-            (self.without_energy, "without readings"),
-            (self.provisional, "with provisional grid values"),
+            (sums.runs_modelled, "modelled"),
+            (sums.runs_without_energy, "without readings"),
+            (sums.runs_provisional, "with provisional grid values"),
         ] {
             parts.extend((count > 0).then(|| format!("{count} {remark}")));
         }

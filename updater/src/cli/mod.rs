@@ -1,7 +1,9 @@
 //! The command line. `docs/cli.md` describes it.
 
 mod check;
+mod enhancer;
 pub mod format;
+mod groups;
 mod jobs;
 mod period;
 mod reconcile;
@@ -39,6 +41,9 @@ enum Command {
     Jobs(jobs::Flags),
     /// Set the meters' totals against jobs, idle and system
     Reconcile(reconcile::Flags),
+    /// List, try and trace a site's own rules for its jobs
+    #[command(subcommand)]
+    Enhancer(enhancer::Command),
     /// Run a command as a job, and print its energy, emissions and cost
     Run(run::Flags),
 }
@@ -67,6 +72,7 @@ fn run(command: Command) -> Result<ExitCode> {
         Command::Check(flags) => check::run(&flags)?,
         Command::Jobs(flags) => jobs::run(&flags)?,
         Command::Reconcile(flags) => reconcile::run(&flags)?,
+        Command::Enhancer(command) => enhancer::run(&command)?,
         Command::Run(flags) => return Ok(run::run(&flags)),
     }
     Ok(ExitCode::SUCCESS)

@@ -17,6 +17,12 @@ pub struct PeriodFlags {
 }
 
 impl PeriodFlags {
+    /// Without `--starttime` it reaches back for ever.
+    pub fn resolve_open(&self, now: Timestamp, zone: &TimeZone) -> Result<Window> {
+        let period = self.resolve(now, zone)?;
+        Ok(Window { start: self.starttime.as_ref().map_or(0, |_| period.start), ..period })
+    }
+
     /// Without `--endtime` the period is open, so that a clock that runs ahead hides nothing.
     pub fn resolve(&self, now: Timestamp, zone: &TimeZone) -> Result<Window> {
         let time = |flag: &str, text: &Option<String>| {

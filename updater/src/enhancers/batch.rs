@@ -45,7 +45,7 @@ pub struct Failure {
     pub cause: String,
 }
 
-/// A column that would not be as it is stored. Null is no value.
+/// A column as it is stored, and as it would be. Null is no value.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Change {
     pub column: String,
@@ -60,10 +60,15 @@ impl Outcome {
     }
 
     pub fn changes(&self) -> Vec<Change> {
-        let sides = [self.job.earlier.as_ref(), self.result()];
-        if sides[0] == sides[1] {
+        if self.job.earlier.as_ref() == self.result() {
             return Vec::new();
         }
+        self.columns().into_iter().filter(|change| change.before != change.after).collect()
+    }
+
+    /// Each column that enhancers had set or have now, whether or not it would change.
+    pub fn columns(&self) -> Vec<Change> {
+        let sides = [self.job.earlier.as_ref(), self.result()];
         let changed = sides.iter().flatten().flat_map(|side| side.fields.keys());
         let recorded: BTreeMap<&str, &str> = changed
             .map(|&field| (field.name(), self.job.facts.fields[field as usize].as_str()))
@@ -74,9 +79,9 @@ impl Outcome {
             let [before, after] = sides.each_ref().map(|side| {
                 side.get(column).cloned().unwrap_or(recorded.get(column.as_str()).copied().into())
             });
-            (before != after).then(|| Change { column: column.clone(), before, after })
+            Change { column: column.clone(), before, after }
         };
-        columns.into_iter().filter_map(change).collect()
+        columns.into_iter().map(change).collect()
     }
 }
 

@@ -1,19 +1,28 @@
 //! An entry of `enhancers`, and the version that it amounts to.
 
-use std::fmt::{self, Write};
+use std::fmt;
+use std::io::{self, Read};
 use std::sync::Arc;
 
-use anyhow::Result;
+use anyhow::{Result, anyhow};
 use joulebook_common::secret::Secret;
 use joulebook_common::yaml::{self, Section};
 use serde_json::{Map, Value};
 
-use super::{Enhancer, case, key_value, wckey};
+use super::{Call, Enhancer, case, command, ear, key_value, python, wckey};
+use crate::accounting::Millis;
 
-type Read = fn(&mut Section) -> yaml::Result<Recipe>;
+type ReadKind = fn(&mut Section) -> yaml::Result<Recipe>;
 
-const KINDS: &[(&str, Read)] =
-    &[("case", case::read), ("key_value", key_value::read), ("wckey", wckey::read)];
+const KINDS: &[(&str, ReadKind)] = &[
+    ("case", case::read),
+    ("key_value", key_value::read),
+    ("wckey", wckey::read),
+    ("ear_eacct", ear::eacct::read),
+    ("ear_database", ear::database::read),
+    ("command", command::read),
+    ("python", python::read),
+];
 
 /// The keys of an entry that decide its results.
 const SETTINGS: [&str; 5] = ["path", "class", "args", "params", "secrets"];
@@ -92,16 +101,18 @@ impl Definition {
         (self.recipe.0)()
     }
 
+    /// Tries it, and says in one line what was found.
+    pub fn check(&self, now: Millis) -> Result<String> {
+        let outcome = self.open()?.check(&mut Call { now, log: Vec::new() });
+        outcome.map_err(|error| anyhow!(self.hide_secrets(&format!("{error:#}"))))
+    }
+
     pub fn version(&self, enhancer: &dyn Enhancer) -> Version {
         let code = self.hide_secrets(enhancer.code());
         let whole = [self.kind, &self.settings, &code].join("\0");
-        let mut digest = String::new();
-        for byte in ring::digest::digest(&ring::digest::SHA256, whole.as_bytes()).as_ref() {
-            _ = write!(digest, "{byte:02x}");
-        }
         Version {
             enhancer: self.id.clone(),
-            digest,
+            digest: sha256(whole.as_bytes()).unwrap_or_default(),
             kind: self.kind.to_owned(),
             declared: enhancer.declared_version().map(str::to_owned),
             settings: self.settings.clone(),
@@ -122,6 +133,23 @@ impl fmt::Debug for Definition {
     }
 }
 
+/// What a site's own code is given: its `params`, and its `secrets` among them.
+pub fn read_params(entry: &mut Section) -> yaml::Result<Value> {
+    let mut params = Map::new();
+    for key in ["params", "secrets"] {
+        params.extend(entry.get::<Map<String, Value>>(key)?.unwrap_or_default());
+    }
+    Ok(params.into())
+}
+
+pub fn sha256(mut source: impl Read) -> io::Result<String> {
+    let (mut hash, mut block) = (ring::digest::Context::new(&ring::digest::SHA256), [0; 8192]);
+    while let count @ 1.. = source.read(&mut block)? {
+        hash.update(&block[..count]);
+    }
+    Ok(hash.finish().as_ref().iter().map(|byte| format!("{byte:02x}")).collect())
+}
+
 fn take_secrets(value: &mut Value, is_secret: bool, secrets: &mut Vec<Secret>) {
     match value {
         Value::Object(entries) => {
@@ -135,6 +163,8 @@ fn take_secrets(value: &mut Value, is_secret: bool, secrets: &mut Vec<Secret>) {
             items.iter_mut().for_each(|item| take_secrets(item, is_secret, secrets));
         }
         Value::String(text) if is_secret && !text.is_empty() => {
+            let quoted = Value::from(text.as_str()).to_string();
+            secrets.push(quoted[1..quoted.len() - 1].into());
             secrets.push(std::mem::replace(text, HIDDEN.to_owned()).into());
         }
         _ => {}

@@ -6,10 +6,15 @@
 mod batch;
 mod case;
 mod chain;
+mod command;
 mod definition;
+mod ear;
 mod isolate;
 mod job;
 mod key_value;
+mod process;
+mod python;
+mod rows;
 #[cfg(test)]
 mod tests;
 mod text;

@@ -8,6 +8,7 @@ mod lifetimes;
 mod reconcile;
 mod records;
 mod sampled;
+mod selection;
 mod unit;
 mod units;
 
@@ -16,5 +17,6 @@ pub use expiring::oldest_runs;
 pub use figures::Basis;
 pub use lifetimes::{Lifetime, lifetimes};
 pub use reconcile::{Balance, GroupBy, measured_shares, reconcile};
+pub use selection::{Column, Condition, Groups, Sums, units_where};
 pub use unit::{MetricMap, Unit};
 pub use units::units;

@@ -12,7 +12,7 @@ use rusqlite::Connection;
 use super::enhanced::{self, Enhancements};
 use super::figures::{Basis, Coverage, LAUNCH_SLACK, Totals};
 use super::footprint::Footprints;
-use super::records::{self, Record};
+use super::records::Record;
 use super::sampled;
 use super::unit::{Allocation, Unit};
 use crate::access::Viewer;
@@ -36,14 +36,9 @@ pub fn units(
     viewer: &Viewer,
     period: Window,
     zone: &TimeZone,
-    mut take: impl FnMut(Unit) -> Result<()>,
+    take: impl FnMut(Unit) -> Result<()>,
 ) -> Result<()> {
-    let _snapshot = db.unchecked_transaction()?;
-    let mut reader = Reader::new(db)?;
-    records::each(db, viewer, period, zone, |run, mut unit| {
-        reader.add_figures(&run, &mut unit)?;
-        take(unit)
-    })
+    super::units_where(db, viewer, period, zone, &[], take)
 }
 
 pub(super) type Slots = BTreeMap<Slot, SlotEnergy>;

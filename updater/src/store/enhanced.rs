@@ -7,6 +7,7 @@ use rusqlite::{Connection, Row, params};
 use strum::{EnumCount, VariantArray};
 
 use super::{Select, Writer};
+use crate::accounting::Window;
 use crate::enhancers::{Enhanced, Facts, Field, Job, Supplied};
 
 /// The fields before this one are ids in `names`.
@@ -105,6 +106,26 @@ pub fn jobs(db: &Connection, runs: &[i64]) -> Result<Vec<(Job, Standing)>> {
         Ok(())
     })?;
     Ok(jobs)
+}
+
+/// Up to `limit` of a cluster's runs that were alive in `period`, the latest first. With `jobs`,
+/// only theirs.
+pub fn latest(
+    db: &Connection,
+    cluster: &str,
+    period: Window,
+    jobs: &[String],
+    limit: u16,
+) -> Result<Vec<i64>> {
+    db.all(
+        "SELECT id FROM runs WHERE +cluster = (SELECT id FROM clusters WHERE name = ?1)
+         AND coalesce(ended, ?2) >= ?2 AND started <= ?3
+         AND (?4 = '[]' OR job_id IN (SELECT value FROM json_each(?4))
+              OR display_id IN (SELECT value FROM json_each(?4)))
+         ORDER BY id DESC LIMIT ?5",
+        params![cluster, period.start, period.end, serde_json::to_string(jobs)?, limit],
+        |row| row.get(0),
+    )
 }
 
 fn facts(row: &Row) -> rusqlite::Result<Facts> {

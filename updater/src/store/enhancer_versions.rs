@@ -1,11 +1,13 @@
 //! The versions of enhancers' code and settings. None is ever changed or deleted.
 
+use std::collections::HashMap;
+
 use anyhow::Result;
 use rusqlite::{Connection, params};
 use serde::Serialize;
 
 use super::{Select, Writer};
-use crate::accounting::Millis;
+use crate::accounting::{Millis, Window};
 use crate::enhancers::Version;
 
 /// One of the versions that made a run's figures.
@@ -36,6 +38,48 @@ pub fn of_list(db: &Connection, list: i64) -> Result<Vec<UsedVersion>> {
             Ok(UsedVersion { id, version, declared_version })
         },
     )
+}
+
+pub struct Kept {
+    pub id: i64,
+    pub number: u32,
+    pub first_used: Millis,
+    pub version: Version,
+}
+
+impl Kept {
+    /// Its number, and what its code calls it.
+    pub fn name(&self) -> String {
+        match &self.version.declared {
+            Some(declared) => format!("{} ({declared})", self.number),
+            None => self.number.to_string(),
+        }
+    }
+}
+
+/// By enhancer and number.
+pub fn all(db: &Connection) -> Result<Vec<Kept>> {
+    let sql = "SELECT id, number, first_used, enhancer, digest, kind, declared, settings, code
+               FROM enhancer_versions ORDER BY enhancer, number";
+    db.all(sql, [], |row| {
+        let (id, number, first_used, enhancer, digest, kind, declared, settings, code) =
+            row.try_into()?;
+        let version = Version { enhancer, digest, kind, declared, settings, code };
+        Ok(Kept { id, number, first_used, version })
+    })
+}
+
+/// For each version that stored runs were made by: how many, and when the first and last started.
+pub fn uses(db: &Connection) -> Result<HashMap<i64, (i64, Window)>> {
+    let sql = "SELECT value, sum(count), min(first), max(last) FROM (
+                   SELECT versions, count(*) AS count, min(started) AS first, max(started) AS last
+                   FROM enhanced CROSS JOIN runs ON id = run GROUP BY versions
+               ) CROSS JOIN names ON names.id = versions CROSS JOIN json_each(text) GROUP BY value";
+    let uses = db.all(sql, [], |row| {
+        let (id, count, start, end) = row.try_into()?;
+        Ok((id, (count, Window { start, end })))
+    })?;
+    Ok(uses.into_iter().collect())
 }
 
 impl Writer<'_> {

@@ -122,3 +122,32 @@ fn a_mistake_in_the_configuration_is_named() {
         assert!(error.contains(cause) && error.contains("line 4"), "{error}");
     }
 }
+
+#[test]
+fn runs_are_filtered_and_grouped_by_what_enhancers_made() {
+    let site = Site::new(&[UPPER, PAIRS]);
+    let comments = ["app=namd", "app=vasp", "app=namd", "app=wrf", ""];
+    let mut runs: Vec<_> = (1..).zip(comments).map(|(id, text)| commented(id, text)).collect();
+    runs[2].user = "aLICE".into();
+    runs[3].user = "bob".into();
+    site.enhance(&runs);
+    let columns = ["User", "cust_app"].map(|name| name.parse().unwrap());
+    let conditions = ["user=ALICE", "Cust_app=namd", "Cust_app=wrf", "Cust_app="];
+    let conditions = conditions.map(|text| text.parse().unwrap());
+    let (mut groups, always) =
+        (crate::queries::Groups::by(&columns), Window { start: 0, end: NOW });
+    crate::queries::units_where(
+        &site.db(),
+        &crate::access::Viewer::FILE_READER,
+        always,
+        &TimeZone::UTC,
+        &conditions,
+        |unit| {
+            groups.add(&unit);
+            Ok(())
+        },
+    )
+    .unwrap();
+    let hours = groups.sums.iter().map(|(key, sums)| (key.join("/"), sums.cpu_hours));
+    assert_eq!(Vec::from_iter(hours), [("ALICE/".into(), 8.0), ("ALICE/namd".into(), 16.0)]);
+}

@@ -1,7 +1,11 @@
 //! Enhancers at work on a real database, through `update`.
 
 mod built_in;
+mod command;
+mod ear;
+mod python;
 
+use std::os::unix::fs::PermissionsExt;
 use std::path::PathBuf;
 
 use anyhow::Result;
@@ -37,6 +41,12 @@ fn run(id: u32) -> Run {
         allocation: Allocation { nodes: 1, cpus: 4, ..Allocation::default() },
         ..Run::default()
     }
+}
+
+#[track_caller]
+fn assert_near(value: &Value, expected: f64) {
+    let is_near = |value: f64| (value - expected).abs() <= 1e-9 * expected.abs();
+    assert!(value.as_f64().is_some_and(is_near), "{value} is not {expected}");
 }
 
 struct Site {
@@ -75,6 +85,31 @@ impl Site {
 
     fn path(&self, name: &str) -> PathBuf {
         self.folder.path().join(name)
+    }
+
+    fn write(&self, name: &str, text: &str) {
+        std::fs::write(self.path(name), text).unwrap();
+    }
+
+    /// A shell script that can be run. Another process writes it: a child that another test is
+    /// just starting would otherwise hold it open, and make it "busy".
+    fn write_program(&self, name: &str, script: &str) {
+        let mut writer = std::process::Command::new("sh");
+        writer.args(["-c", r#"printf '#!/bin/sh\n%s\n' "$1" > "$0""#]).arg(self.path(name));
+        assert!(writer.arg(script).status().unwrap().success());
+        std::fs::set_permissions(self.path(name), PermissionsExt::from_mode(0o700)).unwrap();
+    }
+
+    fn check(&self) -> Result<String, String> {
+        self.config.enhancers[0].check(NOW).map_err(|error| error.to_string())
+    }
+
+    /// Whether `text` is anywhere in the database's files.
+    fn stores(&self, text: &str) -> bool {
+        self.path("data").read_dir().unwrap().any(|file| {
+            let bytes = std::fs::read(file.unwrap().path()).unwrap();
+            bytes.windows(text.len()).any(|window| window == text.as_bytes())
+        })
     }
 
     fn store(&self) -> Store {
