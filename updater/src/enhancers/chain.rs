@@ -3,12 +3,12 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, anyhow};
 use rusqlite::Connection;
 
 use super::batch::{Batch, Failure, Outcome};
 use super::isolate::enhance_apart;
-use super::{Call, Definition, Enhancer, Job, Version};
+use super::{Call, Definition, Enhancer, Fault, Job, Version};
 use crate::accounting::Millis;
 use crate::config::{Cluster, Site};
 use crate::queries;
@@ -33,6 +33,15 @@ impl Chain {
         };
         let links = cluster.enhancers.iter().map(open).collect::<Result<_>>()?;
         Ok(Self { site: cluster.site.clone(), links })
+    }
+
+    /// An enhancer whose files cannot be read fails on its jobs, like one that cannot start.
+    pub fn open_regardless(cluster: &Cluster) -> Self {
+        let open = |definition: &Arc<Definition>| {
+            let unread = |error| Box::new(Unread(format!("{error:#}"))) as Box<dyn Enhancer>;
+            (definition.clone(), definition.open().unwrap_or_else(unread))
+        };
+        Self { site: cluster.site.clone(), links: cluster.enhancers.iter().map(open).collect() }
     }
 
     pub fn versions(&self) -> Vec<Version> {
@@ -112,5 +121,22 @@ impl Chain {
             }
         }
         Ok(jobs)
+    }
+}
+
+/// Stands for an enhancer whose code cannot be read, with the cause.
+struct Unread(String);
+
+impl Enhancer for Unread {
+    fn enhance(&mut self, _: &mut [Job], call: &mut Call) -> Result<()> {
+        self.check(call).map(drop)
+    }
+
+    fn check(&mut self, _: &mut Call) -> Result<String> {
+        Err(anyhow!("{}", self.0).context(Fault::Unavailable))
+    }
+
+    fn reads_figures(&self) -> bool {
+        true
     }
 }

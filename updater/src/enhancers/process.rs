@@ -15,6 +15,7 @@ use rustix::process::{Pid, Signal, WaitId, WaitIdOptions};
 
 use super::Fault;
 
+const END_OF_REPLY: &[u8] = b"\n\n";
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(60);
 /// Beyond twice the input, which a program may echo.
 const MAX_OUTPUT_BYTES: usize = 32 << 20;
@@ -85,7 +86,7 @@ impl Process {
     pub fn ask(&mut self, request: &[u8], timeout: Duration, answer: &mut Answer) -> Result<()> {
         let deadline = Deadline::after(timeout);
         self.pump(request, true, deadline, answer)?;
-        if self.pipes[1].is_none() {
+        if !answer.output.ends_with(END_OF_REPLY) {
             let status = self.wait(deadline, answer)?;
             return Err(failure(&self.program, status, answer));
         }
@@ -115,7 +116,7 @@ impl Process {
             read_some(&mut self.pipes[1], &mut answer.output)?;
             self.read_errors(answer)?;
             ensure!(answer.output.len() <= limit, "it wrote more than {} MiB", limit >> 20);
-            if self.pipes[1].is_none() || is_conversation && answer.output.ends_with(b"\n\n") {
+            if self.pipes[1].is_none() || is_conversation && answer.output.ends_with(END_OF_REPLY) {
                 return Ok(());
             }
             let wanted = [PollFlags::OUT, PollFlags::IN, PollFlags::IN];

@@ -48,10 +48,11 @@ pub fn assign(books: &Books, cluster: &Cluster) -> Result<Option<Chore>> {
 /// Has a cluster's runs queued as they change. Returns whether there is, or will be, work to do.
 fn prepare(books: &Books, cluster: &Cluster) -> Result<bool> {
     let (id, has_enhancers) = (books.cluster_id(cluster), !cluster.enhancers.is_empty());
-    // Only a site's own code can fail to open, and that is given the figures.
-    let figures = Chain::open(cluster).map_or(true, |chain| chain.reads_figures());
+    let figures = Chain::open_regardless(cluster).reads_figures();
     books.store.write(|writer| {
         writer.queue_changes(id, has_enhancers, figures)?;
+        // The new settings may be the cure for what failed.
+        writer.hasten_enhancing(id)?;
         let backlogs = enhancer_queue::backlogs(writer.connection())?;
         Ok(has_enhancers || backlogs.iter().any(|backlog| backlog.cluster == cluster.id))
     })
@@ -67,10 +68,10 @@ impl Worker {
     /// Each turn reads the enhancers' files anew, and ends their processes.
     fn catch_up(&mut self, books: &Books, cluster: &Cluster, now: Millis) -> Result<()> {
         let id = books.cluster_id(cluster);
-        let mut chain = Chain::open(cluster)?;
+        let mut chain = Chain::open_regardless(cluster);
         let versions = Some(chain.versions());
         if self.versions != versions {
-            // The new ones may be the cure for what failed.
+            // New code may be the cure for what failed.
             books.store.write(|writer| writer.hasten_enhancing(id))?;
             self.versions = versions;
         }
