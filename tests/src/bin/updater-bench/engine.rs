@@ -38,7 +38,7 @@ fn compare_fleets(name: &str, start: fn() -> Option<Prometheus>) -> Result<()> {
         let (ours, theirs) = compare(&prometheus, fleet)?;
         let mean = ours.iter().sum::<Duration>() / OUR_SLOTS;
         let (jobs, ratio) = (fleet.jobs_in(SLOT_ZERO).count(), theirs.div_duration_f64(mean));
-        println!("{name}'s CPU for a slot of {jobs} jobs {kind}: {mean:.0?}, of {ours:.0?}");
+        println!("{name}'s CPU for a slot of {jobs} jobs {kind}: {mean:.2?}, of {ours:.2?}");
         println!("  for CEEMS's queries: {theirs:.2?}; ours is 1/{ratio:.1}");
     }
     Ok(())
