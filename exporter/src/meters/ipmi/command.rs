@@ -14,7 +14,8 @@ use crate::meters::poller::{Device, Reading};
 
 const DEADLINE_SECONDS: &str = "10";
 /// For each line that comes in: at most 64 KiB of the command's output, its status, and a NUL.
-const LOOP: &str = r#"while read -r _; do
+const LOOP: &str = r#"PATH=${PATH:+$PATH:}/usr/bin:/bin
+while read -r _; do
   { timeout -k 1 "$0" "$@" </dev/null 2>&1; printf '\nstatus %s' $?; } | head -c 65536 | tr -d '\000'
   printf '\000'
 done"#;

@@ -18,6 +18,8 @@ const SETTLING: Duration = Duration::from_secs(600);
 const EXCUSE: Duration = Duration::from_secs(120);
 /// The lag that is allowed for in full.
 const LAG: Duration = Duration::from_secs(15);
+/// The most that fans and the supplies' losses add to each watt of the parts.
+const OVERHEAD: f64 = 0.5;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Placement {
@@ -27,10 +29,14 @@ pub struct Placement {
     rest: Mean,
     /// The same, as it was booked just now.
     recent_rest: Mean,
+    /// The parts' power that goes with `rest`.
+    parts: Mean,
     had_rapl: bool,
     unsynchronised: Mean,
-    /// The joules that may be carried.
-    leeway: f64,
+    /// The joules by which the books may be ahead of the meter, since the parts' power has risen.
+    ahead: f64,
+    /// And behind it, since that has fallen.
+    behind: f64,
 }
 
 impl Placement {
@@ -49,20 +55,29 @@ impl Placement {
         }
         let (seconds, kept) = (elapsed.as_secs_f64(), fade(elapsed, SETTLING));
         let cpu = rapl.unwrap_or_default().joules();
-        self.rest.add(metered as f64 / 1e6 - cpu, elapsed, SETTLING);
 
         let usual = self.unsynchronised.watts();
         let change = usual.map_or(0.0, |watts| unsynchronised.joules() - watts * seconds);
         // Twice, for `usual` is already following the change while the meter still lags.
-        self.leeway = self.leeway * fade(elapsed, EXCUSE) + 2.0 * change.abs();
+        self.ahead = self.ahead * fade(elapsed, EXCUSE) + 2.0 * change.max(0.0);
+        self.behind = self.behind * fade(elapsed, EXCUSE) - 2.0 * change.min(0.0);
         self.unsynchronised.add(unsynchronised.joules(), elapsed, LAG);
 
         let owed = self.carried.saturating_add(metered);
-        let expected = cpu + self.rest.watts().unwrap_or(0.0) * seconds;
-        let wanted = expected + self.carried as f64 / 1e6 * (1.0 - kept);
-        let to_carry = (owed as f64 / 1e6 - wanted).min(self.leeway).max(-self.leeway);
+        let expected = self.rest.watts().map_or(metered as f64 / 1e6, |rest| cpu + rest * seconds);
+        // Lag hides a change, so a meter that shows more of one than the parts do is not late.
+        let room = self
+            .parts
+            .watts()
+            .map_or(0.0, |watts| OVERHEAD * (unsynchronised.joules() - watts * seconds));
+        let overhead = (metered as f64 / 1e6 - expected).min(room.max(0.0)).max(room.min(0.0));
+        self.parts.add(unsynchronised.joules(), elapsed, SETTLING);
+        let wanted = expected + overhead + self.carried as f64 / 1e6 * (1.0 - kept);
+        let to_carry = (owed as f64 / 1e6 - wanted).min(self.behind).max(-self.ahead);
         let booked = owed.saturating_sub((to_carry * 1e6) as i64).max(0);
         self.carried = owed - booked;
+        // From what is booked, for what is metered has the meter's lag in it.
+        self.rest.add(booked as f64 / 1e6 - cpu, elapsed, SETTLING);
         self.recent_rest.add(booked as f64 / 1e6 - cpu, elapsed, LAG);
         Microjoules(booked.unsigned_abs())
     }

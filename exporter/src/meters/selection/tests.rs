@@ -111,6 +111,24 @@ fn a_burst_is_booked_when_it_happens_though_the_meter_shows_it_late() {
 }
 
 #[test]
+fn a_late_meter_costs_the_first_burst_after_a_start_nothing() {
+    let mut node = Node::default();
+    node.hold(3, ipmi(300.0, 100.0, 0.0));
+    let (_, watts) = node.run(8, |n| ipmi(if n < 3 { 300.0 } else { 500.0 }, 300.0, 0.0));
+    assert!((watts / 500.0 - 1.0).abs() < 0.01, "{watts}");
+}
+
+#[test]
+fn fans_and_losses_that_rise_with_a_burst_are_booked_to_it() {
+    let mut node = Node::default();
+    node.hold(300, ipmi(300.0, 100.0, 0.0));
+    for (before, after, rapl) in [(300.0, 560.0, 300.0), (560.0, 300.0, 100.0)] {
+        let (_, watts) = node.run(60, |n| ipmi(if n < 3 { before } else { after }, rapl, 0.0));
+        assert!((watts / after - 1.0).abs() < 0.015, "{watts} for {after}");
+    }
+}
+
+#[test]
 fn a_change_outside_the_cpus_is_booked_at_once() {
     let mut node = Node::default();
     node.hold(300, ipmi(250.0, 100.0, 0.0));
