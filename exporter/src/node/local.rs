@@ -33,14 +33,17 @@ impl Node {
         {
             return Err(Refusal::TooManyJobs);
         }
-        self.book(false);
+        // Anyone can ask, so a refusal costs no tick but one that was due.
+        self.attend();
         let membership =
             fs::read_to_string(self.paths.procfs.join(format!("{pid}/cgroup"))).unwrap_or_default();
         if self.cgroups.as_ref().is_some_and(|cgroups| cgroups.holds_process(&membership)) {
             return Err(Refusal::InsideAnotherJob);
         }
+        let runner = self.local.admit(pid, uid)?;
+        self.book(false);
         let mut report = Report::new(&mut self.ledger, &mut self.controller, &self.name.hostname);
-        let id = self.local.begin(pid, uid, &mut report)?;
+        let id = self.local.begin(runner, &mut report);
         let started = report.started;
         self.tell_gpus_of(started, self.ledger.now());
         self.save_after_tick(true);

@@ -47,6 +47,12 @@ pub struct Job {
     stats: Stats,
 }
 
+/// A process that may start a job.
+pub struct Runner {
+    process: procfs::process::Stat,
+    uid: u32,
+}
+
 pub struct LocalJobs {
     procfs: PathBuf,
     jobs: LocalState,
@@ -57,11 +63,10 @@ impl LocalJobs {
         Self { procfs: procfs.into(), jobs: LocalState::new() }
     }
 
-    /// Starts to follow the descendants of the runner `pid`, from the tick just made. Returns
-    /// the job's id.
-    pub fn begin(&mut self, pid: i32, uid: u32, report: &mut Report) -> Result<String, Refusal> {
+    /// Whether the process `pid` may start a job.
+    pub fn admit(&self, pid: i32, uid: u32) -> Result<Runner, Refusal> {
         let stat = |pid| processes::stat(&self.procfs, pid);
-        let runner = stat(pid).ok_or(Refusal::Invisible)?;
+        let process = stat(pid).ok_or(Refusal::Invisible)?;
         let mut ancestors =
             std::iter::successors(Some(pid), |&pid| Some(stat(pid)?.ppid)).take(MAX_ANCESTORS);
         if ancestors.any(|pid| self.jobs.contains_key(&pid)) {
@@ -72,6 +77,12 @@ impl LocalJobs {
         {
             return Err(Refusal::TooManyJobs);
         }
+        Ok(Runner { process, uid })
+    }
+
+    /// Starts to follow a runner's descendants, from the tick just made. Returns the job's id.
+    pub fn begin(&mut self, runner: Runner, report: &mut Report) -> String {
+        let (pid, uid, runner) = (runner.process.pid, runner.uid, runner.process);
         let uuid: Box<str> = pid.to_string().into();
         let name = RunName { manager: Manager::Local, uuid: Some(uuid.clone()), node: "".into() };
         let key = report.begin(&name, report.ledger.now(), None);
@@ -86,7 +97,7 @@ impl LocalJobs {
             stats: Stats::default(),
         };
         self.jobs.insert(pid, job);
-        Ok(pid.to_string())
+        pid.to_string()
     }
 
     /// Makes the next tick the last of the runner's job.
