@@ -7,6 +7,8 @@ use std::os::fd::AsRawFd;
 use std::os::unix::fs::FileExt;
 use std::path::PathBuf;
 use std::str::FromStr;
+use std::thread;
+use std::time::Duration;
 
 use rustix::process::{Resource, getrlimit};
 
@@ -18,6 +20,9 @@ const KERNEL_FILE_SYSTEMS: [u64; 4] = [0x9fa0, 0x6265_6572, 0x0027_e0eb, 0x6367_
 
 /// Left free for connections, commands and folders.
 const RESERVED_DESCRIPTORS: u64 = 512;
+
+/// How long an ordinary file that has been emptied is given to be written again.
+const REWRITE: Duration = Duration::from_millis(20);
 
 thread_local! {
     static BUFFER: RefCell<Vec<u8>> = RefCell::new(vec![0; 16 << 10]);
@@ -66,7 +71,12 @@ impl KernelFile {
         match &self.file {
             Some(file) if !self.replaceable => read_whole(file, parse),
             held => match (File::open(&self.path), held) {
-                (Ok(file), _) => read_whole(&file, parse),
+                (Ok(file), _) => {
+                    if self.replaceable {
+                        wait_for_rewrite(&file);
+                    }
+                    read_whole(&file, parse)
+                }
                 (Err(error), Some(file)) if error.kind() == io::ErrorKind::PermissionDenied => {
                     read_whole(file, parse)
                 }
@@ -97,6 +107,16 @@ pub fn is_gone(error: &io::Error) -> bool {
 pub fn keyed<T: FromStr>(text: &str, key: &str) -> Option<T> {
     let rest = text.lines().find_map(|line| line.strip_prefix(key)?.strip_prefix([' ', '\t']))?;
     rest.split_ascii_whitespace().next()?.parse().ok()
+}
+
+fn wait_for_rewrite(file: &File) {
+    let emptied = || file.metadata().ok().filter(|file| file.len() == 0)?.modified().ok();
+    for _ in 0..REWRITE.as_millis() {
+        if !emptied().is_some_and(|at| at.elapsed().is_ok_and(|ago| ago < REWRITE)) {
+            return;
+        }
+        thread::sleep(Duration::from_millis(1));
+    }
 }
 
 /// The kernel makes a single-record file whole for each read at offset 0, so a read that leaves

@@ -1,7 +1,7 @@
 //! The thread that keeps the ledger going, whether or not anyone scrapes.
 
 use std::thread;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::time::{ClockId, clock_gettime};
@@ -12,14 +12,20 @@ use crate::serve::Heartbeat;
 /// After its work the thread rests this many times as long, so that no storm of cgroup events
 /// takes more than a twentieth of a CPU.
 const REST_FACTOR: u32 = 19;
+/// This much rest can be put off: a job goes in several events, and pays until the last is seen.
+const BURST: Duration = Duration::from_secs(1);
 
 pub fn run(node: &SharedNode, heartbeat: &Heartbeat) -> ! {
     let doorbell = node.lock().doorbell();
+    let mut rested = Instant::now();
     loop {
         let before = own_cpu_time();
         let wait = node.lock().attend();
         heartbeat.beat();
-        let rest = (own_cpu_time().saturating_sub(before) * REST_FACTOR).min(TICK_INTERVAL);
+        let now = Instant::now();
+        rested = rested.max(now)
+            + (own_cpu_time().saturating_sub(before) * REST_FACTOR).min(TICK_INTERVAL);
+        let rest = (rested - now).saturating_sub(BURST);
         thread::sleep(rest);
 
         let mut bells: Vec<_> =

@@ -100,7 +100,9 @@ impl FloorLearner {
             windows.get(windows.len().checked_sub(1)? / 2).copied()
         });
         match (configured, learned) {
-            (Some(power), _) => Floor { power, dram: None, basis: Basis::Configured },
+            (Some(power), _) => {
+                Floor { power, dram: learned.map(|(_, dram)| dram), basis: Basis::Configured }
+            }
             (None, Some((power, dram))) => Floor { power, dram: Some(dram), basis: Basis::Learned },
             (None, None) => Floor { power: modelled, dram: None, basis: Basis::Modelled },
         }

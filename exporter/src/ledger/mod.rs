@@ -6,6 +6,7 @@ mod run;
 mod share;
 #[cfg(test)]
 mod tests;
+mod unmetered;
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -18,11 +19,12 @@ use serde::{Deserialize, Serialize};
 pub use floor::{Basis, Floor};
 pub use offer::DEFAULT_MAX_FINISHED;
 pub use run::{Ending, Run, RunKey, RunName, Spent};
-pub use share::{Hold, NodeUsage, RunUsage};
+pub use share::{COARSEST_STEP, Hold, NodeUsage, RunUsage};
 
 use crate::meters::HostEnergy;
 use floor::FloorLearner;
 use share::Sharer;
+use unmetered::Unmetered;
 
 /// Milliseconds since 1970 on the wall clock, which may step. Durations never come from it.
 pub type UnixMillis = i64;
@@ -56,6 +58,7 @@ pub struct Ledger {
     floor: Option<Floor>,
     learner: FloorLearner,
     sharer: Sharer,
+    unmetered: Option<Unmetered>,
 }
 
 impl Ledger {
@@ -85,6 +88,9 @@ impl Ledger {
         for usage in tick.runs {
             if let Some(run) = self.open_run(usage.key) {
                 run.count(usage);
+                if let Some(energy) = &tick.energy {
+                    run.charge(energy.source, Microjoules::ZERO, usage.present.min(tick.elapsed));
+                }
             }
         }
         let Some(energy) = &tick.energy else {
@@ -95,18 +101,37 @@ impl Ledger {
         self.floor = Some(floor);
         *self.accounted.entry(energy.source).or_default() += tick.elapsed;
 
+        for account in [Account::Jobs, Account::Idle, Account::System] {
+            self.credit(account, energy.source, Microjoules::ZERO);
+        }
+        let moved = energy.total > Microjoules::ZERO;
+        if moved && self.unmetered.is_none() {
+            return self.share(energy, floor, tick);
+        }
+        let mut waiting = self.unmetered.take().unwrap_or_default();
+        waiting.add(tick);
+        if moved || waiting.is_overdue() {
+            let node = NodeUsage { busy: waiting.busy, ..tick.node };
+            let whole = Tick { elapsed: waiting.elapsed, node, runs: &waiting.runs, ..*tick };
+            self.share(energy, floor, &whole);
+        } else {
+            self.unmetered = Some(waiting);
+        }
+    }
+
+    fn share(&mut self, energy: &HostEnergy, floor: Floor, tick: &Tick) {
         let shares = self.sharer.share(energy, floor, tick.elapsed, &tick.node, tick.runs);
-        self.credit(Account::Jobs, energy.source, Microjoules::ZERO);
         self.credit(Account::Idle, energy.source, shares.idle);
         self.credit(Account::System, energy.source, shares.system);
         for (usage, share) in tick.runs.iter().zip(shares.runs) {
-            self.charge(usage.key, energy.source, share, usage.present.min(tick.elapsed));
+            self.charge(usage.key, energy.source, share);
         }
     }
 
     /// Notes time for which there are no readings.
     pub fn skip(&mut self, time: Duration) {
         self.unresolved += time;
+        self.unmetered = None;
     }
 
     /// Books a GPU's energy to the run that held it.
@@ -117,7 +142,7 @@ impl Ledger {
         energy: Microjoules,
         busy: Option<Duration>,
     ) {
-        self.charge(key, source, energy, Duration::ZERO);
+        self.charge(key, source, energy);
         if let (Some(run), Some(busy)) = (self.open_run(key), busy) {
             *run.gpu_busy.get_or_insert_default() += busy;
         }
@@ -144,6 +169,8 @@ impl Ledger {
 
     /// Makes the counters of ended runs final, except those for which more energy is `awaited`.
     pub fn close_ended(&mut self, awaited: impl Fn(RunKey) -> bool) {
+        let unmetered = self.unmetered.as_ref();
+        let awaited = |key| awaited(key) || unmetered.is_some_and(|waiting| waiting.has(key));
         for run in &mut self.runs {
             if let Some(ending) = &mut run.ending {
                 ending.closed = ending.closed || !awaited(run.key);
@@ -192,10 +219,10 @@ impl Ledger {
     }
 
     /// Energy for a run that takes no more charges goes to `system`, so the books still add up.
-    fn charge(&mut self, key: RunKey, source: Source, energy: Microjoules, time: Duration) {
+    fn charge(&mut self, key: RunKey, source: Source, energy: Microjoules) {
         let account = match self.open_run(key) {
             Some(run) => {
-                run.charge(source, energy, time);
+                run.charge(source, energy, Duration::ZERO);
                 Account::Jobs
             }
             None => Account::System,

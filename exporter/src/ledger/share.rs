@@ -10,6 +10,8 @@ use crate::meters::HostEnergy;
 
 /// `/proc/stat` counts in steps of 10 ms a CPU, so it can trail the cgroups' counters by that much.
 const NODE_CPU_LAG: Duration = Duration::from_millis(20);
+/// The coarsest steps that are made up for. A busy `nohz_full` CPU's time moves once a second.
+pub const COARSEST_STEP: Duration = Duration::from_secs(1);
 
 /// The whole node during a tick.
 #[derive(Clone, Copy, Debug, Default)]
@@ -22,7 +24,7 @@ pub struct NodeUsage {
 }
 
 /// One run during a tick.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct RunUsage {
     pub key: RunKey,
     /// For how much of the tick the run was there.
@@ -55,6 +57,9 @@ pub(super) struct Sharer {
     /// Jobs' CPU time that the node's counter has yet to show. Without it, every late step of that
     /// counter would look like work outside jobs.
     cpu_lead: Duration,
+    /// How far the meter has lately fallen short of the floor. Without it, every late step of the
+    /// meter would look like work outside jobs too.
+    floor_lead: Microjoules,
 }
 
 impl Sharer {
@@ -66,13 +71,13 @@ impl Sharer {
         node: &NodeUsage,
         runs: &[RunUsage],
     ) -> Shares {
-        let fixed = floor.power.over(elapsed).min(energy.total);
+        let due = floor.power.over(elapsed);
+        let fixed = due.min(energy.total);
         let dynamic = energy.total.saturating_sub(fixed);
         let dynamic_dram = match floor.dram {
             Some(dram_floor) => energy.dram.saturating_sub(dram_floor.over(elapsed)).min(dynamic),
             None => dynamic.part(energy.dram.joules() / energy.total.joules()),
         };
-        let mut by_allocation = Pot::new(fixed);
         let mut by_memory = Pot::new(dynamic_dram);
         let mut by_cpu = Pot::new(dynamic.saturating_sub(dynamic_dram));
 
@@ -90,24 +95,31 @@ impl Sharer {
         let allocated_scale = 1.0 / f64::max(allocated, 1.0);
         let spare_scale = ((1.0 - allocated).max(0.0) / spare).min(1.0);
 
-        let runs = runs.iter().map(|run| {
-            let scale = if run.hold == Hold::WhatItUses { spare_scale } else { allocated_scale };
-            by_allocation.take(held(run) * scale)
-                + by_memory.take(memory(run) / all_memory)
+        let work = runs.iter().map(|run| {
+            by_memory.take(memory(run) / all_memory)
                 + by_cpu.take(run.cpu.div_duration_f64(all_cpu))
         });
-        Shares {
-            runs: runs.collect(),
-            idle: by_allocation.rest(),
-            system: by_memory.rest() + by_cpu.rest(),
+        let mut shares: Vec<_> = work.collect();
+        let unclaimed = by_memory.rest() + by_cpu.rest();
+        let late = self.floor_lead.min(unclaimed);
+        self.floor_lead = (self.floor_lead + due)
+            .saturating_sub(fixed + late)
+            .min(floor.power.over(COARSEST_STEP));
+
+        let mut by_allocation = Pot::new(fixed + late);
+        for (run, share) in runs.iter().zip(&mut shares) {
+            let scale = if run.hold == Hold::WhatItUses { spare_scale } else { allocated_scale };
+            *share += by_allocation.take(held(run) * scale);
         }
+        Shares { runs: shares, idle: by_allocation.rest(), system: unclaimed.saturating_sub(late) }
     }
 
     /// The jobs' CPU time plus that of the work outside them.
     fn all_cpu(&mut self, node: &NodeUsage, runs: &[RunUsage]) -> Duration {
         let jobs = runs.iter().fold(Duration::ZERO, |sum, run| sum.saturating_add(run.cpu));
         let expected = jobs.saturating_add(self.cpu_lead);
-        self.cpu_lead = expected.saturating_sub(node.busy).min(NODE_CPU_LAG * node.cpus);
+        let longest = jobs.clamp(NODE_CPU_LAG * node.cpus, COARSEST_STEP * node.cpus);
+        self.cpu_lead = expected.saturating_sub(node.busy).min(longest);
         jobs.saturating_add(node.busy.saturating_sub(expected))
     }
 }

@@ -155,6 +155,55 @@ fn a_node_counter_that_lags_is_not_taken_for_work_outside_jobs() {
 }
 
 #[test]
+fn a_meter_that_moves_in_steps_changes_no_share() {
+    // Counters move each second. Ticks come more often than that, or less.
+    for (millis, load) in [(250, 4), (250, 0), (1250, 4), (1250, 0)] {
+        let mut ledger = Ledger::new(0);
+        let [busy, asleep] = [(); 2].map(|()| begin(&mut ledger, Manager::Slurm));
+        for n in 0..10_000 / millis {
+            let steps = ((n + 1) * millis / 1000 - n * millis / 1000) as f64;
+            let (elapsed, cpu) = (Duration::from_millis(millis), steps * f64::from(load));
+            let runs = [holding(busy, 4, cpu), holding(asleep, 2, 0.0)]
+                .map(|run| RunUsage { present: elapsed, ..run });
+            ledger.tick(&Tick { elapsed, ..tick((100.0 * steps + 25.0 * cpu) / 10.0, cpu, &runs) });
+        }
+        let expected = (500.0 + 250.0 * f64::from(load), 250.0);
+        assert_eq!((joules(&ledger, busy), joules(&ledger, asleep)), expected, "{millis} {load}");
+    }
+}
+
+#[test]
+fn a_run_that_ends_before_the_meter_moves_waits_for_its_energy_but_not_for_ever() {
+    for (watts, expected) in [(30.0, 250.0), (0.0, 0.0)] {
+        let mut ledger = Ledger::new(0);
+        let key = begin(&mut ledger, Manager::Slurm);
+        let runs = [RunUsage { present: seconds(1.5), ..holding(key, 8, 12.0) }];
+        ledger.tick(&Tick { elapsed: seconds(1.5), ..tick(0.0, 12.0, &runs) });
+        ledger.end(key, 0);
+        ledger.close_ended(|_| false);
+        ledger.tick(&Tick { elapsed: seconds(0.5), ..tick(watts, 0.0, &[]) });
+        ledger.tick(&tick(0.0, 0.0, &[]));
+        ledger.close_ended(|_| false);
+        assert!(ledger.run(key).unwrap().is_final());
+        assert_eq!(joules(&ledger, key), expected);
+    }
+}
+
+#[test]
+fn dram_that_stays_at_its_learned_floor_costs_nothing_more_under_a_configured_one() {
+    let mut ledger = Ledger::new(0);
+    let [busy, asleep] = [(); 2].map(|()| begin(&mut ledger, Manager::Slurm));
+    for cpu in [0.0, 40.0] {
+        let runs =
+            [holding(busy, 4, cpu), RunUsage { memory: Some(GIB), ..holding(asleep, 2, 0.0) }];
+        let mut tick = tick(100.0 + 2.5 * cpu, cpu, &runs);
+        tick.energy.as_mut().unwrap().dram = Watts(20.0).over(tick.elapsed);
+        ledger.tick(&tick);
+    }
+    assert_eq!(joules(&ledger, asleep), 500.0);
+}
+
+#[test]
 fn a_finished_run_stays_until_a_scraper_has_carried_it_for_minutes() {
     let mut ledger = Ledger::new(0);
     let key = finish(&mut ledger, Manager::Slurm);

@@ -227,7 +227,8 @@ impl Node {
         self.ledger.expire(elapsed, self.max_finished);
         self.optional.follow(self.cgroup_jobs());
 
-        self.due = since_boot + if stirred { FOLLOW_UP } else { TICK_INTERVAL };
+        let awaited = self.cgroups.as_ref().is_some_and(|jobs| jobs.awaits_allocation(&moment));
+        self.due = since_boot + if stirred || awaited { FOLLOW_UP } else { TICK_INTERVAL };
         runs_changed
     }
 

@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::files::{Cgroup, Unread};
 use super::hierarchy::{Controller, Place};
+use super::leftover::Load;
 use super::occupancy::Occupancy;
 use super::readings::Cpus;
 use super::scanner::Inodes;
@@ -43,8 +44,7 @@ pub(super) struct Followed {
     appeared: Duration,
     /// The CPU counter when it was last read.
     cpu: Duration,
-    /// CPUs busy in the last tick that was long enough to tell.
-    load: Option<f64>,
+    load: Load,
     hold: Hold,
     memory: Option<u64>,
 }
@@ -57,6 +57,7 @@ pub(super) struct Job {
     reviewed: Option<Duration>,
     had_processes: bool,
     had_counter: bool,
+    allocation_known: bool,
     /// Not yet read by this process.
     fresh: bool,
     suspended: bool,
@@ -76,7 +77,17 @@ pub(super) enum CpuReading {
 impl Followed {
     pub fn new(name: RunName, inodes: Inodes, parent: Option<Place>, appeared: Duration) -> Self {
         let (cpu, hold) = (Duration::ZERO, Hold::WhatItUses);
-        Self { name, inodes, parent, key: None, appeared, cpu, load: None, hold, memory: None }
+        Self {
+            name,
+            inodes,
+            parent,
+            key: None,
+            appeared,
+            cpu,
+            load: Load::default(),
+            hold,
+            memory: None,
+        }
     }
 
     /// The CPUs that the job probably kept busy, and the most that it can have.
@@ -85,7 +96,8 @@ impl Followed {
             Hold::Allocated { cpus, .. } if cpus > 0 => cpus,
             _ => moment.node.cpus,
         };
-        (self.load, f64::from(cpus).max(self.load.unwrap_or(0.0)))
+        let load = self.load.busy_cpus();
+        (load, f64::from(cpus).max(load.unwrap_or(0.0)))
     }
 }
 
@@ -99,6 +111,7 @@ impl Job {
             reviewed: None,
             had_processes: false,
             had_counter: false,
+            allocation_known: false,
             fresh: true,
             suspended: false,
         }
@@ -172,7 +185,9 @@ impl Job {
     ) -> CpuReading {
         let settling = self.age(moment) < SETTLING;
         let interval = (self.age(moment) / 2).min(REVIEW_INTERVAL);
-        let review = stirred || self.reviewed.is_none_or(|at| moment.since_boot >= at + interval);
+        let review = stirred
+            || self.awaits_allocation(moment)
+            || self.reviewed.is_none_or(|at| moment.since_boot >= at + interval);
         if review {
             self.reviewed = Some(moment.since_boot);
             self.cgroup.forget_absent_files();
@@ -229,6 +244,10 @@ impl Job {
         reading
     }
 
+    pub fn awaits_allocation(&self, moment: &Moment) -> bool {
+        !self.allocation_known && self.age(moment) < 2 * LIMITS_SET
+    }
+
     fn read_cpu(&mut self, stirred: bool, procfs: &Path, moment: &Moment) -> CpuReading {
         let present = self.present(moment);
         let before = self.followed.cpu;
@@ -262,12 +281,10 @@ impl Job {
             _ if moment.continuity == Continuity::First => {
                 return CpuReading::Counted(Duration::ZERO);
             }
-            CpuReading::Counted(cpu) | CpuReading::Summed(cpu)
-                if present >= Duration::from_millis(100) =>
-            {
-                self.followed.load = Some(cpu.div_duration_f64(present));
+            CpuReading::Counted(cpu) | CpuReading::Summed(cpu) => {
+                self.followed.load.add(cpu.as_secs_f32(), present)
             }
-            _ => {}
+            CpuReading::Lost => {}
         }
         reading
     }
@@ -293,14 +310,15 @@ impl Job {
         let vague_memory = memory
             .is_some_and(|limit| limit as f64 >= NEARLY_ALL_MEMORY * node.memory_total as f64);
         let told = matches!(cpus, Some(Cpus::Own(cpus)) if cpus >= node.cpus || !vague_memory);
+        self.allocation_known = told;
         let (Some(key), Some(uuid)) = (self.followed.key, &self.followed.name.uuid) else { return };
-        if told || self.age(moment) < LIMITS_SET {
+        if told || (self.age(moment) < LIMITS_SET && !vague_memory) {
             return;
         }
         let node_name = self.followed.name.node_or(report.hostname);
         if let Answer::Known(detail) = report.controller.ask(key, uuid, node_name) {
             self.followed.hold = Hold::Allocated { cpus: detail.cpus, memory: detail.memory_bytes };
-            self.stats.cpus = Some(detail.cpus);
+            (self.stats.cpus, self.allocation_known) = (Some(detail.cpus), true);
         }
     }
 

@@ -2,8 +2,37 @@
 
 use std::time::Duration;
 
+use serde::{Deserialize, Serialize};
+
 use super::files::Cgroup;
+use crate::ledger::COARSEST_STEP;
 use crate::units::Stats;
+
+/// How long work is remembered for a [`Load`].
+const LOAD_MEMORY: Duration = Duration::from_secs(2);
+/// Less time than this says nothing of a load, and a counter that falls by less has not fallen.
+const MOMENT: Duration = Duration::from_millis(100);
+
+/// How many CPUs something has lately kept busy.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub(super) struct Load {
+    cpu_seconds: f32,
+    seconds: f32,
+}
+
+impl Load {
+    /// `cpu_seconds` is negative where one counter has run ahead of another.
+    pub fn add(&mut self, cpu_seconds: f32, time: Duration) {
+        let kept = (1.0 - time.div_duration_f32(LOAD_MEMORY)).max(0.0);
+        self.cpu_seconds = self.cpu_seconds * kept + cpu_seconds;
+        self.seconds = self.seconds * kept + time.as_secs_f32();
+    }
+
+    pub fn busy_cpus(self) -> Option<f64> {
+        (self.seconds >= MOMENT.as_secs_f32())
+            .then(|| f64::from(self.cpu_seconds.max(0.0) / self.seconds))
+    }
+}
 
 /// The cgroup above a manager's jobs. Its counter keeps the time of children that are gone.
 pub(super) struct Parent {
@@ -11,7 +40,7 @@ pub(super) struct Parent {
     pub bystander: Option<Cgroup>,
     /// Its counter, less the bystander's, when it was last read.
     pub cpu: Duration,
-    /// What it has counted in this tick that no job has claimed; `None` if it could not be read.
+    /// What it has counted in this tick that no job has claimed; `None` if it does not tell.
     pub unclaimed: Option<Duration>,
 }
 
@@ -25,8 +54,10 @@ impl Parent {
         let jobs = total.map(|total| {
             total.saturating_sub(self.bystander.as_mut().and_then(read).unwrap_or_default())
         });
-        self.unclaimed =
-            jobs.map(|jobs| jobs.saturating_sub(std::mem::replace(&mut self.cpu, jobs)));
+        self.unclaimed = jobs.filter(|jobs| !jobs.is_zero()).and_then(|jobs| {
+            let before = std::mem::replace(&mut self.cpu, jobs);
+            (jobs >= before.saturating_sub(MOMENT)).then(|| jobs.saturating_sub(before))
+        });
     }
 }
 
@@ -42,7 +73,7 @@ pub(super) struct Claim {
 
 impl Claim {
     /// What it used if it went on as before.
-    pub fn expected(&self) -> Duration {
+    fn expected(&self) -> Duration {
         self.busy_for(self.load.unwrap_or(self.limit))
     }
 
@@ -61,7 +92,8 @@ pub(super) fn share(leftover: Duration, claims: &[Claim]) -> impl Iterator<Item 
     let weights: f64 = claims.iter().map(Claim::weight).sum();
     claims.iter().map(move |claim| {
         let part = Duration::try_from_secs_f64(leftover.as_secs_f64() * claim.weight() / weights);
-        part.unwrap_or_default().min(claim.busy_for(claim.limit))
+        let longest = Claim { present: claim.present + COARSEST_STEP, ..*claim };
+        part.unwrap_or_default().min(longest.busy_for(claim.limit))
     })
 }
 
@@ -87,6 +119,6 @@ mod tests {
 
     #[test]
     fn is_never_more_than_a_job_can_have_used() {
-        assert_eq!(shares(100, &[None, Some(1.0)]), [10.0, 10.0]);
+        assert_eq!(shares(100, &[None, Some(1.0)]), [12.0, 12.0]);
     }
 }

@@ -8,6 +8,7 @@ mod leftover;
 mod occupancy;
 mod readings;
 mod scanner;
+mod settle;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::os::fd::OwnedFd;
@@ -24,17 +25,15 @@ pub use scanner::Folder;
 
 use self::files::Cgroup;
 use self::job::{CpuReading, Followed, Job};
-use self::leftover::{Claim, Parent};
+use self::leftover::{Load, Parent};
 use self::scanner::{Found, Inodes, Listing, News, Scanner};
+use self::settle::Unread;
 use super::{Continuity, Extras, Moment, Report, Unit};
-use crate::ledger::{RunKey, RunUsage};
+use crate::ledger::RunKey;
 use crate::paths::Paths;
 
 /// inotify tells of every change; a listing this often makes up for one that it did not.
 const LISTING_INTERVAL: Duration = Duration::from_secs(300);
-/// Over a longer absence, other jobs will have come and gone unseen, and the parent's counter no
-/// longer tells what a vanished job used.
-const LONGEST_BRIDGED_RESTART: Duration = Duration::from_secs(300);
 /// How long a job is taken to have lived that was gone before its folder could be looked at.
 const UNSEEN_LIFE: Duration = Duration::from_millis(100);
 /// The most unknown folders that are named in the log.
@@ -45,6 +44,7 @@ const MAX_LOGGED: usize = 100;
 pub struct CgroupsState {
     jobs: Vec<(Place, Followed)>,
     parents: Vec<(Place, Duration)>,
+    outside: Load,
 }
 
 pub struct CgroupJobs {
@@ -56,18 +56,12 @@ pub struct CgroupJobs {
     healthy: bool,
     jobs: BTreeMap<Place, Job>,
     parents: BTreeMap<Place, Parent>,
+    /// The second folders of jobs that have one under both v1 and v2, which are counted once.
+    twins: BTreeSet<Place>,
+    /// The work outside these jobs.
+    outside: Load,
     unknown: usize,
     logged: BTreeSet<Place>,
-}
-
-/// A job whose CPU counter went before it could be read.
-struct Unread {
-    parent: Option<Place>,
-    claim: Claim,
-    /// Its place in the report's usage.
-    usage: usize,
-    /// The job itself, if its cgroup is gone.
-    vanished: Option<Job>,
 }
 
 impl CgroupJobs {
@@ -89,6 +83,8 @@ impl CgroupJobs {
             healthy: true,
             jobs: BTreeMap::new(),
             parents: BTreeMap::new(),
+            twins: BTreeSet::new(),
+            outside: Load::default(),
             unknown: 0,
             logged: BTreeSet::new(),
         }
@@ -103,6 +99,11 @@ impl CgroupJobs {
     pub fn has_news(&mut self) -> bool {
         self.scanner.listen();
         self.scanner.news.calls_for_a_tick()
+    }
+
+    /// Whether a job has only just come, and what it holds is not yet known.
+    pub fn awaits_allocation(&self, moment: &Moment) -> bool {
+        self.jobs.values().any(|job| job.awaits_allocation(moment))
     }
 
     pub fn read(&mut self, moment: &Moment, report: &mut Report) {
@@ -140,7 +141,7 @@ impl CgroupJobs {
         for job in vanished {
             let Some(usage) = job.usage(Duration::ZERO, moment) else { continue };
             let entry = Unread::new(&job, &usage, report.usage.len(), moment);
-            unread.push(Unread { vanished: Some(job), ..entry });
+            unread.push(entry.vanished(job));
             report.usage.push(usage);
         }
         self.settle(unread, moment, report);
@@ -205,16 +206,20 @@ impl CgroupJobs {
             .map(|(_, job)| job)
             .collect();
 
+        let twins = std::mem::take(&mut self.twins);
         for (place, found) in listing.jobs {
             let announced = news.created.remove(&place).is_some();
-            if !self.is_followed_elsewhere(&place, &found) {
+            if twins.contains(&place) || self.is_followed_elsewhere(&place, &found) {
+                self.twins.insert(place);
+            } else {
                 let job = self.adopt(place.clone(), found, announced, moment, report);
                 self.jobs.insert(place, job);
             }
         }
         // These came and went between two listings.
+        vanished.iter().for_each(|job| _ = news.created.remove(&job.cgroup.place));
         for (place, name) in std::mem::take(&mut news.created) {
-            if vanished.iter().all(|job| job.cgroup.place != place) {
+            if !twins.contains(&place) {
                 let above = |parent: &&Place| {
                     parent.version == place.version
                         && Path::new(&*place.path).starts_with(&*parent.path)
@@ -255,41 +260,12 @@ impl CgroupJobs {
         job
     }
 
-    /// A job that has a cgroup under both v1 and v2 is counted once.
     fn is_followed_elsewhere(&self, place: &Place, found: &Found) -> bool {
         let elsewhere = |(other, job): (&Place, &Job)| {
             other.version != place.version && job.followed.name == found.name
         };
         let mixed = self.parents.keys().any(|parent| parent.version != place.version);
         mixed && found.name.uuid.is_some() && self.jobs.iter().any(elsewhere)
-    }
-
-    /// Gives jobs the CPU time of their last moments, and ends those that are gone.
-    fn settle(&mut self, mut unread: Vec<Unread>, moment: &Moment, report: &mut Report) {
-        let restarted = moment.continuity == Continuity::Restarted;
-        unread.sort_by(|a, b| a.parent.cmp(&b.parent));
-        for siblings in unread.chunk_by_mut(|a, b| a.parent == b.parent) {
-            let claims: Vec<_> = siblings.iter().map(|job| job.claim).collect();
-            let parent = siblings[0].parent.as_ref().and_then(|parent| self.parents.get(parent));
-            let leftover = match parent.and_then(|parent| parent.unclaimed) {
-                _ if restarted && moment.elapsed > LONGEST_BRIDGED_RESTART => Duration::ZERO,
-                Some(unclaimed) => unclaimed,
-                None => (claims.iter())
-                    .fold(Duration::ZERO, |sum, claim| sum.saturating_add(claim.expected()))
-                    .min(report.unclaimed_cpu(moment)),
-            };
-            for (job, cpu) in siblings.iter_mut().zip(leftover::share(leftover, &claims)) {
-                let usage = &mut report.usage[job.usage];
-                usage.cpu = cpu;
-                if restarted {
-                    // Nobody saw it end, so it is charged for as long as its work must have taken.
-                    let load = job.claim.load.filter(|&load| load > 0.5).unwrap_or(job.claim.limit);
-                    usage.present = usage.present.min(cpu.div_f64(load));
-                }
-                let unused = job.claim.present - usage.present;
-                job.vanished.iter_mut().for_each(|job| job.end(unused, moment, report));
-            }
-        }
     }
 
     fn note_unknown(&mut self, unknown: &BTreeSet<Place>) {
@@ -366,12 +342,14 @@ impl CgroupJobs {
                 .iter()
                 .map(|(place, parent)| (place.clone(), parent.cpu))
                 .collect(),
+            outside: self.outside,
         }
     }
 
     /// Goes on from a checkpoint of the same boot.
     pub fn restore(&mut self, state: CgroupsState) {
         let cgroup = |place: &Place| Cgroup::new(self.cgroupfs.clone(), place.clone());
+        self.outside = state.outside;
         for (place, followed) in state.jobs {
             self.jobs.insert(place.clone(), Job::new(cgroup(&place), followed));
         }
@@ -381,13 +359,5 @@ impl CgroupJobs {
                 Parent { cgroup: cgroup(&place), bystander: None, cpu, unclaimed: None },
             );
         }
-    }
-}
-
-impl Unread {
-    fn new(job: &Job, run: &RunUsage, usage: usize, moment: &Moment) -> Self {
-        let (load, limit) = job.followed.load_and_limit(moment);
-        let claim = Claim { present: run.present, load, limit };
-        Self { parent: job.followed.parent.clone(), claim, usage, vanished: None }
     }
 }

@@ -41,9 +41,8 @@ impl Occupancy {
             }
         }
         // v1's lists leave out processes that our pid namespace lacks, but not their memory.
-        answer.map(|listed| {
-            listed || cgroup.anonymous_memory().is_some_and(|bytes| bytes > STRAY_MEMORY)
-        })
+        answer
+            .map(|listed| listed || cgroup.live_memory().is_some_and(|bytes| bytes > STRAY_MEMORY))
     }
 
     pub fn is_suspended(&mut self, cgroup: &Cgroup) -> bool {

@@ -61,8 +61,13 @@ impl Cgroup {
     }
 
     pub fn cpus(&mut self) -> Option<Cpus> {
-        let own = self.read(&CPUS, count_cpus).map(Cpus::Own);
-        own.or_else(|_| self.read(&EFFECTIVE_CPUS, count_cpus).map(Cpus::Inherited)).ok()
+        let kind = match self.read(&CPUS, count_cpus) {
+            Ok(cpus) => return Some(Cpus::Own(cpus)),
+            // Only a list that is there and empty says that the CPUs are inherited.
+            Err(Unread::Absent) => Cpus::Own,
+            Err(_) => Cpus::Inherited,
+        };
+        self.read(&EFFECTIVE_CPUS, count_cpus).map(kind).ok()
     }
 
     /// Whether any process is in the cgroup or below it, where one file tells.
@@ -70,8 +75,9 @@ impl Cgroup {
         self.read(&EVENTS, |text| keyed::<u8>(text, "populated")).map(|populated| populated != 0)
     }
 
-    pub fn anonymous_memory(&mut self) -> Option<u64> {
-        self.anonymous_and_cached_memory().map(|(anonymous, _)| anonymous)
+    /// The memory that is not known to be page cache, which outlives its processes.
+    pub fn live_memory(&mut self) -> Option<u64> {
+        self.anonymous_and_cached_memory().map(|(anonymous, _)| anonymous).or_else(|| self.memory())
     }
 
     fn anonymous_and_cached_memory(&mut self) -> Option<(u64, u64)> {

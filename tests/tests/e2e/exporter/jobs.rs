@@ -71,6 +71,14 @@ fn where_cgroups_confine_nothing_the_allocation_is_the_schedulers() {
 }
 
 #[test]
+fn a_lone_list_of_effective_cpus_is_the_allocation_even_if_it_is_all_of_them() {
+    let node = Node::new(Cgroups::V2);
+    node.start_job(Job::new(7, 0..CPUS, 0.0));
+    fs::remove_file(scope(&node).join("job_7/cpuset.cpus")).unwrap();
+    wait_for_share(&node.exporter(), 1.0);
+}
+
+#[test]
 fn a_sluid_is_mapped_to_its_job_id_or_else_stands_for_it() {
     let node = Node::new(Cgroups::V2);
     let (exporter, mut auditor) = (node.exporter(), Auditor::default());

@@ -5,6 +5,7 @@ mod collectors;
 mod flags;
 mod jobs;
 mod perf;
+mod plain_files;
 mod restarts;
 mod web;
 

@@ -139,7 +139,11 @@ fn a_full_disk_fails_no_scrape_and_leaves_no_stale_checkpoint() {
     assert_eq!(saving(&mut auditor), Some(0.0));
     let copy = format!("/proc/{}/root{}/checkpoint.copy", exporter.daemon.id(), state.display());
     wait_until("the older copy is emptied", || fs::metadata(&copy).unwrap().len() == 0);
-    assert_eq!(exporter.daemon.log().matches("cannot write the checkpoint").count(), 1);
+    // Its size wavers, so it may have fitted once more.
+    let log = exporter.daemon.log();
+    let [failed, recovered] =
+        ["cannot write the checkpoint", "written again"].map(|line| log.matches(line).count());
+    assert_eq!(failed, recovered + 1);
 }
 
 #[test]
