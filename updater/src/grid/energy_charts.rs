@@ -90,13 +90,13 @@ impl EnergyCharts {
         let prices = answer.price.unwrap_or_default();
         ensure!(times.len() == prices.len(), "its times and its prices differ in number");
         let starts: Vec<Millis> = times.iter().map(|&time| Millis::from(time) * SECOND).collect();
-        let (mut values, mut step) = (Vec::new(), Slot::LENGTH);
+        let is_step = |gap: &Millis| (1..=HOUR).contains(gap);
+        let first_step = starts.array_windows().map(|[start, next]| next - start).find(is_step);
+        let (mut values, mut step) = (Vec::new(), first_step.unwrap_or(Slot::LENGTH));
         for (index, (&start, price)) in starts.iter().zip(prices).enumerate() {
-            let gap = starts.get(index + 1).map(|next| next - start);
+            let gap = starts.get(index + 1).map(|next| next - start).filter(is_step);
             // Markets' steps only ever get shorter, so a longer one is a hole.
-            step = gap
-                .filter(|&gap| gap > 0 && gap <= if index == 0 { HOUR } else { step })
-                .unwrap_or(step);
+            step = step.min(gap.unwrap_or(step));
             values.extend(price.map(|price| Value {
                 currency: Some(currency.clone()),
                 ..Value::new(start, start + step, price / 1000.0, &origin)

@@ -77,6 +77,9 @@ pub(super) struct Reply {
 impl<'a> Http<'a> {
     pub fn new(endpoint: Option<&'a Endpoint>, next_request: Millis) -> Self {
         let secrets = endpoint.map(|endpoint| endpoint.secrets.clone()).unwrap_or_default();
+        // No wait is this long, unless the clock was ahead when it was set.
+        let longest = DAY + endpoint.map_or(0, |endpoint| endpoint.pause);
+        let next_request = if next_request > wall_clock() + longest { 0 } else { next_request };
         Self { endpoint, client: None, secrets, next_request }
     }
 

@@ -32,7 +32,10 @@ pub fn due(wanted: Window, known: &Days, most: i64, now: Millis) -> Vec<RangeInc
 }
 
 pub fn is_due(known: &Days, day: i64, now: Millis) -> bool {
-    known.get(&day).is_none_or(|due| due.is_some_and(|due| due <= now))
+    // No wait is set to end later than this, unless the clock was ahead then.
+    let age = now - (day + 1) * DAY;
+    let latest = now + age.abs() + if age < 0 { HOUR } else { WEEK + DAY };
+    known.get(&day).is_none_or(|due| due.is_some_and(|due| due <= now || due > latest))
 }
 
 /// The part of `days` that can have been published, in whole hours.
@@ -81,7 +84,8 @@ mod tests {
 
     #[test]
     fn due_days_are_grouped_from_the_newest_on() {
-        let known = Days::from([(4, None), (2, Some(99 * DAY)), (1, Some(0))]);
+        let known =
+            Days::from([(4, None), (2, Some(12 * DAY)), (1, Some(0)), (9, Some(400 * DAY))]);
         let wanted = Window { start: HOUR, end: 10 * DAY };
         assert_eq!(due(wanted, &known, 3, 10 * DAY), [7..=9, 5..=6, 3..=3, 0..=1]);
     }

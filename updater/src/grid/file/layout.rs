@@ -104,9 +104,14 @@ impl<'a> Layout<'a> {
         let is_named =
             |column, names: &[&str]| words(heading(column)).any(|word| names.contains(&&*word));
 
-        let start = TimeColumns::at(sample, time_column(&sample.cells).unwrap_or(0));
-        let later = start.last() + 1..sample.cells.len();
-        let end = later.into_iter().find(|&column| match header {
+        let time = time_column(&sample.cells).unwrap_or(0);
+        let is_start = |&column: &usize| {
+            !is_named(column, &END_WORDS) && (column == time || span(sample.cell(column)).is_some())
+        };
+        let start =
+            TimeColumns::at(sample, (time..sample.cells.len()).find(is_start).unwrap_or(time));
+        let others = (start.last() + 1..sample.cells.len()).chain(0..start.first);
+        let end = others.into_iter().find(|&column| match header {
             Some(_) => is_named(column, &END_WORDS) && end(sample.cell(column)).is_some(),
             None => {
                 Figure::parse(sample.cell(column)).is_none() && end(sample.cell(column)).is_some()
@@ -116,7 +121,7 @@ impl<'a> Layout<'a> {
         let gives_span = span(&start.text(sample)).is_some_and(|span| span.1.is_some());
         ensure!(
             gives_span || !is_named(start.last(), &END_WORDS),
-            "line {}: the times under {:?} are ends: put a column of starts before it",
+            "line {}: the times under {:?} are ends: add a column of starts",
             sample.line,
             heading(start.last())
         );

@@ -147,6 +147,7 @@ fn stated_end(
         return Ok(None);
     }
     let goes_on = match &moment.clock {
+        None if row.clock != row.clock.start_of_day() => false,
         // "To 31 January" includes that day, and "to 1 February" does not.
         None => clock == row.clock || (clock.day() != 1 && Some(instant(clock)?) != next),
         Some(_) => matches!(row.entry.end, Some(End::Clock(_))) && clock <= row.clock,

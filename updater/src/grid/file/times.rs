@@ -73,10 +73,10 @@ impl Moment {
             1970.0..2200.0 => Self::parse(&format!("{text}-01-01")),
             25_569.0..110_000.0 => {
                 let since = SignedDuration::from_mins((number * 1440.0).round() as i64);
-                Some(at(
-                    jiff::civil::date(1899, 12, 30).at(0, 0, 0, 0).checked_add(since).ok()?,
-                    None,
-                ))
+                let time =
+                    jiff::civil::date(1899, 12, 30).at(0, 0, 0, 0).checked_add(since).ok()?;
+                let Self { day, clock } = at(time, None);
+                Some(Self { day, clock: clock.filter(|_| number.fract() != 0.0) })
             }
             1.97e7..2.2e7 | 1.97e11..2.2e11 => {
                 let date = format!("{}-{}-{}", digits(0..4)?, digits(4..6)?, digits(6..8)?);

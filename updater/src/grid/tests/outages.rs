@@ -78,6 +78,17 @@ fn the_next_price_stands_in_until_the_first_has_published() {
 }
 
 #[test]
+fn an_update_under_a_clock_that_was_ahead_does_not_hold_up_later_ones() {
+    let (server, updater) = market();
+    server.fail(9, acknowledgement(200, "No matching data found"));
+    updater.update("2026-03-01T00:00");
+    server.fail(0, reply(500, ""));
+    updater.run("2026-01-16T10:00", "2026-01-16T11:00", 1.0);
+    updater.update("2026-01-16T12:00");
+    assert_eq!(updater.pending("2026-01-16T12:00"), []);
+}
+
+#[test]
 fn a_short_retry_after_is_waited_for_and_a_long_one_outlasts_the_process() {
     let (server, updater) = market();
     server.fail(1, throttled("1"));
