@@ -7,6 +7,7 @@ PATH=$PATH:/usr/sbin:/sbin:$PWD/target/python/bin
 # A program, and the Debian package that has it.
 declare -A PACKAGES=(
   [cc]=gcc
+  [curl]=curl
   [ip]=iproute2
   [mariadbd]=mariadb-server
   [munged]=munge

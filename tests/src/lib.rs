@@ -1,5 +1,6 @@
 //! What the end-to-end tests and benchmarks share. Its functions panic where they fail.
 
+pub mod api;
 pub mod binaries;
 pub mod cluster;
 pub mod exporter;

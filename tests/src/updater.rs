@@ -29,7 +29,7 @@ impl Updater {
     pub fn config(begin: Millis, url: &str, clusters: &[(&str, &Path)]) -> Value {
         let cluster = |(id, path): &(&str, &Path)| json!({"id": id, "manager": "slurm", "updaters": ["tsdb"], "cli": {"path": path}});
         json!({
-            "server": {"data": {"update_from": timestamp(begin), "time_zone": "UTC"}},
+            "server": {"data": {"update_from": timestamp(begin), "time_zone": "UTC"}, "web": {"socket": "none"}},
             "sites": [{
                 "id": "site", "pue": PUE, "currency": "EUR",
                 "carbon": [{"provider": "fixed", "per_kwh": GRAMS_PER_KWH}],

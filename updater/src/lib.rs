@@ -2,6 +2,7 @@
 
 pub mod access;
 pub mod accounting;
+pub mod api;
 pub mod cli;
 pub mod config;
 pub mod enhancers;

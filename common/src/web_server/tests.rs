@@ -70,6 +70,10 @@ impl Site {
             Builder::new_current_thread().enable_all().build().unwrap().block_on(async {
                 let limits = Limits { connections: 8, requests: 2, reply_bytes: 1 << 20 };
                 let answer = |request: Request<Incoming>| async move {
+                    if request.uri().path() == "/proof" {
+                        let proof = request.extensions().get::<Peer>().unwrap().proof;
+                        return text(StatusCode::OK, format!("{proof:?}"));
+                    }
                     let size = if request.uri().path() == "/large" { 32 << 20 } else { 2 };
                     text(StatusCode::OK, vec![0; size])
                 };
@@ -141,6 +145,40 @@ fn each_client_auth_type_admits_whom_it_does_in_go() {
     }
     let server = site.serve(&format!("{TLS}{}", MUTUAL.replace("ca.crt", "stranger.crt")));
     assert!(server.admits("stranger") && !server.admits("client"));
+}
+
+#[test]
+fn only_a_checked_certificate_password_or_token_is_a_login() {
+    let site = Site::new();
+    let proof =
+        |request: reqwest::blocking::RequestBuilder| request.send().unwrap().text().unwrap();
+    for (policy, identity, expected) in [
+        ("RequireAnyClientCert", "cert_file: stranger.crt, key_file: stranger.key", "None"),
+        ("VerifyClientCertIfGiven", "", "None"),
+        ("VerifyClientCertIfGiven", "cert_file: client.crt, key_file: client.key", "Login"),
+    ] {
+        let server =
+            site.serve(&format!("{TLS}  client_ca_file: ca.crt\n  client_auth_type: {policy}"));
+        assert_eq!(proof(server.tls_client(identity).get("/proof")), expected, "{policy}");
+    }
+    let tokens = "bearer_tokens: {a: 'sha256:9F9F5111F7B27A781F1F1DDDE5EBC2DD2B796BFC7365C9C28B548E564176929F'}";
+    let server = site.serve(&format!("{}{tokens}", user("a", "b")));
+    let request = || server.client("http", "").get("/proof");
+    assert_eq!(proof(request().basic_auth("a", Some("b"))), "Login");
+    assert_eq!(proof(request().bearer_auth("0123456789abcdef")), "Login");
+    assert!(proof(request().bearer_auth("0123456789abcdeg")).contains("needed"));
+}
+
+#[test]
+fn a_socket_replaces_only_one_that_nobody_serves() {
+    let site = Site::new();
+    let refusal =
+        |name| listeners::bind_socket(&site.0.path().join(name)).err().map(|it| format!("{it:#}"));
+    let first = listeners::bind_socket(&site.0.path().join("run/a.sock")).unwrap();
+    assert!(refusal("run/a.sock").unwrap().contains("another server"));
+    drop(first);
+    wait_until("the socket to be free", || refusal("run/a.sock").is_none());
+    assert!(refusal("ca.crt").is_some() && site.0.path().join("ca.crt").is_file());
 }
 
 #[test]

@@ -1,5 +1,6 @@
 //! Tests through the real programs. They share one binary, since each takes seconds to link.
 
+mod api;
 mod demo;
 mod enhancers;
 mod exporter;

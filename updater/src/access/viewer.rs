@@ -61,13 +61,13 @@ impl Viewer {
         if self.is_admin { Ok(()) } else { Err(Forbidden("only an admin may ask for this")) }
     }
 
-    /// The rows of `enhanced_runs` that are the viewer's own. The scheduler says whose a run is,
-    /// whatever an enhancer calls its user.
-    pub fn own_runs(&self, db: &Connection) -> Result<String> {
-        Ok(self.id(db)?.map_or_else(|| "0".to_owned(), |id| format!("scheduler_user = {id}")))
+    /// The rows whose `column` names the viewer.
+    pub fn own(&self, db: &Connection, column: &str) -> Result<String> {
+        Ok(self.id(db)?.map_or_else(|| "0".to_owned(), |id| format!("{column} = {id}")))
     }
 
-    /// The rows of `enhanced_runs` that the viewer may see.
+    /// The rows of `enhanced_runs` that the viewer may see. The scheduler says whose a run is,
+    /// whatever an enhancer calls its user.
     pub fn runs(&self, db: &Connection) -> Result<String> {
         self.own_or_in(db, "scheduler_user", OPEN_PROJECTS)
     }

@@ -9,6 +9,7 @@ mod period;
 mod reconcile;
 mod run;
 mod serve;
+mod serve_flags;
 mod table;
 mod update;
 
@@ -31,8 +32,8 @@ struct Arguments {
 
 #[derive(Subcommand)]
 enum Command {
-    /// Keep the job database up to date, and serve metrics
-    Serve(serve::Flags),
+    /// Keep the job database up to date, and serve the API and metrics
+    Serve(Box<serve::Flags>),
     /// Bring the job database up to date once
     Update(update::Flags),
     /// Validate the configuration and try each source

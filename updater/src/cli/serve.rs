@@ -1,25 +1,28 @@
 //! `joulebook serve`.
 
+use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use anyhow::Result;
-use axum::Router;
-use axum::extract::State;
 use axum::http::StatusCode;
-use axum::routing::get;
-use hyper::service::Service as _;
-use hyper_util::service::TowerToHyperService;
+use axum::http::request::Parts;
+use axum::response::{IntoResponse, Response};
 use joulebook_common::page::render_text;
 use joulebook_common::web_server::{Limits, WebFlags, WebServer};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use sd_notify::NotifyState;
 use tokio::signal::unix::{Signal, SignalKind, signal};
-use tracing::error;
+use tracing::{error, warn};
 
-use crate::config::ConfigFlags;
+use super::serve_flags::ApiFlags;
+use crate::access::{Access, Readers, munge};
+use crate::api::Api;
+use crate::config::{self, ConfigFlags, Socket};
 use crate::update::Service;
 
 const DEFAULT_ADDRESS: &str = "127.0.0.1:9020";
 const WATCH_INTERVAL: Duration = Duration::from_secs(10);
+const OPEN_FILES: u64 = 8192;
 const LIMITS: Limits = Limits { connections: 512, requests: 256, reply_bytes: 256 << 20 };
 
 #[derive(clap::Args)]
@@ -29,24 +32,27 @@ pub struct Flags {
     config: ConfigFlags,
     #[command(flatten)]
     web: WebFlags,
+    #[command(flatten)]
+    api: ApiFlags,
 }
 
 pub fn run(flags: &Flags) -> Result<()> {
     let loaded = modified(&flags.config);
-    let config = flags.config.load()?;
-    let server = WebServer::bind(&flags.web, DEFAULT_ADDRESS)?;
+    let mut config = flags.config.load()?;
+    flags.api.apply(&mut config.api);
+    allow_more_files()?;
+    let mut server = WebServer::bind(&flags.web, DEFAULT_ADDRESS)?;
     let service = Service::start(&config)?;
-    let routes = TowerToHyperService::new(routes(service.clone()));
+    open_to_users(&mut server, &config.api)?;
+    let access = Access::start(&config)?;
+    let api = Api::new(&config, access.clone(), Readers::new(&config.data.path));
+    let (books, prefix) = (service.clone(), Arc::<str>::from(config.api.route_prefix.as_str()));
     tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
         let mut terminate = signal(SignalKind::terminate())?;
         let mut interrupt = signal(SignalKind::interrupt())?;
         let hangup = signal(SignalKind::hangup())?;
         server.spawn(LIMITS, move |request| {
-            let response = routes.call(request);
-            async {
-                let Ok(response) = response.await;
-                response
-            }
+            route(books.clone(), api.clone(), prefix.clone(), request.into_parts().0)
         })?;
         let _ = sd_notify::notify(&[NotifyState::Ready]);
         tokio::select! {
@@ -80,13 +86,39 @@ fn modified(flags: &ConfigFlags) -> Option<SystemTime> {
     flags.file.metadata().and_then(|file| file.modified()).ok()
 }
 
-fn routes(service: Service) -> Router {
-    let health = |State(service): State<Service>| {
-        answer(move || service.health().map(|()| "OK\n".to_owned()))
-    };
-    let metrics =
-        |State(service): State<Service>| answer(move || Ok(render_text(service.metrics()?)?));
-    Router::new().route("/health", get(health)).route("/metrics", get(metrics)).with_state(service)
+/// Only a socket that was asked for must be there: whoever tries joulebook out cannot write /run.
+fn open_to_users(server: &mut WebServer, settings: &config::Api) -> Result<()> {
+    if settings.accepts_munge {
+        server.accept_scheme(munge::scheme(settings.munge_socket.clone()));
+    }
+    match settings.socket.path().map_or(Ok(()), |path| server.bind_socket(path)) {
+        Err(cause) if settings.socket == Socket::Usual => {
+            warn!("{cause:#}; server.web.socket names another place, or `none`");
+            Ok(())
+        }
+        outcome => outcome,
+    }
+}
+
+/// The server takes a share of the limit, and systemd's soft one leaves too few for [`LIMITS`].
+fn allow_more_files() -> Result<()> {
+    let limit = getrlimit(Resource::Nofile);
+    let wanted = limit.maximum.unwrap_or(u64::MAX).min(OPEN_FILES);
+    let current = limit.current.map(|current| current.max(wanted));
+    Ok(setrlimit(Resource::Nofile, Rlimit { current, ..limit })?)
+}
+
+/// `/health` and `/metrics` are at the root as well as under the prefix.
+async fn route(service: Service, api: Arc<Api>, prefix: Arc<str>, request: Parts) -> Response {
+    let path = request.uri.path();
+    let matches = |name| path == name || path.strip_prefix(&*prefix) == Some(name);
+    if matches("/health") || matches("/api/v1/health") {
+        answer(move || service.health().map(|()| "OK\n".to_owned())).await.into_response()
+    } else if matches("/metrics") {
+        answer(move || Ok(render_text(service.metrics()?)?)).await.into_response()
+    } else {
+        api.answer(request).await
+    }
 }
 
 /// The cause of a failure goes to the log only: anyone on this machine can ask.

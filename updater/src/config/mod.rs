@@ -16,7 +16,7 @@ pub use cluster::{Cli, Cluster};
 use joulebook_common::duration::PromDuration;
 use joulebook_common::yaml::{self, Node, Result, Section, Variables};
 pub(crate) use server::read_time_zone;
-pub use server::{Admin, Api, Backup, Data, Grafana};
+pub use server::{Admin, Api, Backup, Data, Grafana, Socket};
 pub use updater::{Batch, Purge, Query, Updater};
 
 use crate::enhancers::Definition;

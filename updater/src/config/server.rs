@@ -1,6 +1,6 @@
 //! The section `server`, also called `ceems_api_server`.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use axum::http::HeaderName;
@@ -130,6 +130,33 @@ pub struct Api {
     pub route_prefix: String,
     /// Where a caller that has logged in names its user. Never empty.
     pub user_headers: Vec<HeaderName>,
+    pub socket: Socket,
+    /// munged's socket, where it is not the usual one.
+    pub munge_socket: Option<PathBuf>,
+    pub accepts_munge: bool,
+    pub cors_origin: Option<regex_lite::Regex>,
+    /// gzip's level.
+    pub compression: Option<u32>,
+    /// With no slash at its end.
+    pub external_url: Option<String>,
+}
+
+/// The Unix socket for this machine's users.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Socket {
+    Usual,
+    At(PathBuf),
+    None,
+}
+
+impl Socket {
+    pub fn path(&self) -> Option<&Path> {
+        match self {
+            Self::Usual => Some(Path::new("/run/joulebook/joulebook.sock")),
+            Self::At(path) => Some(path),
+            Self::None => None,
+        }
+    }
 }
 
 impl Api {
@@ -137,12 +164,26 @@ impl Api {
         // These keys tell CEEMS's load balancer how to reach the API.
         WebClientConfig::read(section)?;
         let prefix: String = section.get("route_prefix")?.unwrap_or_default();
-        let parts = prefix.split('/').filter(|part| !part.is_empty());
+        let socket = match section.node("socket") {
+            None => Socket::Usual,
+            Some(node) if node.text()?.trim().eq_ignore_ascii_case("none") => Socket::None,
+            Some(node) => Socket::At(node.path()?),
+        };
         Ok(Self {
             max_query: read_duration(section, "max_query")?,
             requests_limit: section.get("requests_limit")?.filter(|&limit| limit > 0),
-            route_prefix: parts.flat_map(|part| ["/", part]).collect(),
+            route_prefix: Self::tidy_prefix(&prefix),
             user_headers: vec![HeaderName::from_static("x-grafana-user")],
+            socket,
+            munge_socket: section.path("munge_socket")?,
+            accepts_munge: section.get("munge")?.unwrap_or(true),
+            cors_origin: None,
+            compression: None,
+            external_url: None,
         })
+    }
+
+    pub fn tidy_prefix(prefix: &str) -> String {
+        prefix.split('/').filter(|part| !part.is_empty()).flat_map(|part| ["/", part]).collect()
     }
 }

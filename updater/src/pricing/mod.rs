@@ -32,6 +32,7 @@ use crate::grid::Feed;
     PartialOrd,
     Ord,
     Serialize,
+    utoipa::ToSchema,
     strum::EnumString,
     strum::IntoStaticStr,
 )]

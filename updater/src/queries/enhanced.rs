@@ -16,7 +16,7 @@ use crate::enhancers::{Figures, Supplied};
 use crate::store::enhancer_versions::{self, UsedVersion};
 use crate::store::{enhanced, enhancer_queue};
 
-#[derive(Clone, Debug, Default, Serialize)]
+#[derive(Clone, Debug, Default, Serialize, utoipa::ToSchema)]
 pub struct Enhancement {
     /// By their full names, such as `Cust_app`.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]

@@ -14,7 +14,7 @@ use crate::accounting::{Millis, SECOND};
 use crate::pricing::{Kind, NodeTypes};
 use crate::store::{factors, node_types};
 
-#[derive(Clone, Debug, Default, Serialize)]
+#[derive(Clone, Debug, Default, Serialize, utoipa::ToSchema)]
 pub struct Footprint {
     /// What PUE adds to the IT energy.
     #[serde(skip_serializing_if = "Option::is_none")]

@@ -53,3 +53,25 @@ pub fn lifetimes(
     }
     Ok(found)
 }
+
+/// Whether each id has a run on `clusters`, or on any if that is empty, and none that is hidden.
+pub fn sees_every_run(
+    db: &Connection,
+    viewer: &Viewer,
+    clusters: &[String],
+    ids: &[String],
+) -> Result<bool> {
+    let sql = format!(
+        "SELECT coalesce(min({}), 0) FROM enhanced_runs WHERE job_id = ?1 AND (?2 = '[]' OR cluster IN (
+            SELECT clusters.id FROM json_each(?2) CROSS JOIN clusters ON name = value
+        ))",
+        viewer.runs(db)?
+    );
+    let clusters = serde_json::to_string(clusters)?;
+    for id in ids.iter().filter(|_| !viewer.is_admin()) {
+        if db.first(&sql, [id, &clusters], |row| row.get(0))? != Some(true) {
+            return Ok(false);
+        }
+    }
+    Ok(true)
+}

@@ -3,8 +3,11 @@
 mod enhanced;
 mod expiring;
 mod figures;
+mod filter;
 mod footprint;
 mod lifetimes;
+mod listing;
+pub mod members;
 mod reconcile;
 mod records;
 mod sampled;
@@ -15,8 +18,22 @@ mod units;
 pub use enhanced::{Enhancement, PlainFigures};
 pub use expiring::oldest_runs;
 pub use figures::Basis;
-pub use lifetimes::{Lifetime, lifetimes};
+pub use filter::{Filter, When};
+pub use lifetimes::{Lifetime, lifetimes, sees_every_run};
+pub use listing::{Listing, Paging, Portion, Position, SortKey};
 pub use reconcile::{Balance, GroupBy, measured_shares, reconcile};
 pub use selection::{Column, Condition, Groups, Sums, units_where};
-pub use unit::{MetricMap, Unit};
+pub use unit::{MetricMap, Metrics, Unit};
 pub use units::units;
+
+/// A question that cannot be answered as it was put: status 400. The caller may read it.
+#[derive(Debug)]
+pub struct BadRequest(pub String);
+
+impl std::fmt::Display for BadRequest {
+    fn fmt(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {
+        out.write_str(&self.0)
+    }
+}
+
+impl std::error::Error for BadRequest {}

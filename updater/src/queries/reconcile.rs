@@ -20,42 +20,54 @@ pub enum GroupBy {
 }
 
 /// `metered` is `jobs + unreported + idle + system + carried + difference`, exactly. No figure includes PUE.
-#[derive(Clone, Debug, Default, PartialEq, Serialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, utoipa::ToSchema)]
 pub struct Balance {
     pub cluster_id: String,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub hostname: Option<String>,
     /// The period, widened to whole slots, or to whole days where those are all that is kept.
-    pub from_ts: Millis,
-    pub to_ts: Millis,
+    pub from_ts: i64,
+    pub to_ts: i64,
     #[serde(rename = "metered_kwh", serialize_with = "in_kwh")]
+    #[schema(value_type = f64)]
     pub metered: Millijoules,
     #[serde(rename = "jobs_kwh", serialize_with = "in_kwh")]
+    #[schema(value_type = f64)]
     pub jobs: Millijoules,
     /// Of series that fit no run, or several.
     #[serde(rename = "unreported_kwh", serialize_with = "in_kwh")]
+    #[schema(value_type = f64)]
     pub unreported: Millijoules,
     /// The part of `unreported` that fits several runs.
     #[serde(rename = "ambiguous_kwh", serialize_with = "in_kwh")]
+    #[schema(value_type = f64)]
     pub ambiguous: Millijoules,
     #[serde(rename = "idle_kwh", serialize_with = "in_kwh")]
+    #[schema(value_type = f64)]
     pub idle: Millijoules,
     #[serde(rename = "system_kwh", serialize_with = "in_kwh")]
+    #[schema(value_type = f64)]
     pub system: Millijoules,
     /// What node meters counted in this period and the accounts are given in another.
     #[serde(rename = "carried_kwh", serialize_with = "in_kwh")]
+    #[schema(value_type = f64)]
     pub carried: Millijoules,
     #[serde(rename = "difference_kwh", serialize_with = "in_kwh")]
+    #[schema(value_type = f64)]
     pub difference: Millijoules,
     #[serde(rename = "measured_node_hours", serialize_with = "in_hours")]
+    #[schema(value_type = f64)]
     pub measured: Millis,
     #[serde(rename = "modelled_node_hours", serialize_with = "in_hours")]
+    #[schema(value_type = f64)]
     pub modelled: Millis,
     /// Time that has no energy at all.
     #[serde(rename = "unmeasured_node_hours", serialize_with = "in_hours")]
+    #[schema(value_type = f64)]
     pub unmeasured: Millis,
     /// Time that has energy, spread evenly because no scrape saw it.
     #[serde(rename = "scrape_gap_node_hours", serialize_with = "in_hours")]
+    #[schema(value_type = f64)]
     pub gap: Millis,
 }
 

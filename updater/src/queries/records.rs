@@ -60,6 +60,24 @@ pub fn each(
     db.each(&sql, [period.start, period.end], |row| take(record(row)?, unit(row, zone)?))
 }
 
+/// Gives those of the runs `ids` that are there and that the viewer may see, in that order.
+pub fn each_of(
+    db: &Connection,
+    viewer: &Viewer,
+    ids: &[i64],
+    zone: &TimeZone,
+    mut take: impl FnMut(Record, Unit) -> Result<()>,
+) -> Result<()> {
+    let sql = format!("{RUNS} WHERE runs.id = ? AND {}", viewer.runs(db)?);
+    let mut statement = db.prepare_cached(&sql)?;
+    for id in ids {
+        if let Some(row) = statement.query([id])?.next()? {
+            take(record(row)?, unit(row, zone)?)?;
+        }
+    }
+    Ok(())
+}
+
 /// Gives up to `limit` of a cluster's runs that ended before `before`: those that ended first.
 pub fn each_oldest(
     db: &Connection,

@@ -3,18 +3,33 @@
 use std::collections::BTreeMap;
 
 use serde::Serialize;
+use strum::IntoEnumIterator;
+use utoipa::openapi::{ObjectBuilder, RefOr, Schema};
+use utoipa::{PartialSchema, ToSchema};
 
 use super::Basis;
 use super::enhanced::Enhancement;
 use super::footprint::Footprint;
-use crate::accounting::Millis;
+use crate::sampling::Field;
 use crate::store::factors::Factor;
 
 /// Numbers by sub-name, such as `total`.
 pub type MetricMap = BTreeMap<String, f64>;
 
-/// As in CEEMS, what is empty or unknown is left out.
-#[derive(Clone, Debug, Default, Serialize)]
+/// The schema of [`Unit::metrics`].
+pub struct Metrics;
+
+impl ToSchema for Metrics {}
+
+impl PartialSchema for Metrics {
+    fn schema() -> RefOr<Schema> {
+        let names = Field::iter().map(Field::name).chain(["total_time_seconds", "total_cost"]);
+        names.fold(ObjectBuilder::new(), |all, name| all.property(name, MetricMap::schema())).into()
+    }
+}
+
+/// As in CEEMS, what is empty or unknown is left out, and `*_ts` are Unix milliseconds.
+#[derive(Clone, Debug, Default, Serialize, ToSchema)]
 pub struct Unit {
     pub uuid: String,
     pub cluster_id: String,
@@ -32,15 +47,16 @@ pub struct Unit {
     pub started_at: String,
     pub ended_at: String,
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub created_at_ts: Option<Millis>,
-    pub started_at_ts: Millis,
+    pub created_at_ts: Option<i64>,
+    pub started_at_ts: i64,
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub ended_at_ts: Option<Millis>,
+    pub ended_at_ts: Option<i64>,
     pub elapsed: String,
     pub state: String,
     pub allocation: Allocation,
     /// CEEMS's maps by their query names, such as `total_cpu_energy_usage_kwh`, and `total_cost`.
     #[serde(flatten)]
+    #[schema(value_type = Metrics)]
     pub metrics: BTreeMap<String, MetricMap>,
     pub tags: Tags,
 
@@ -85,7 +101,7 @@ pub struct Unit {
     pub runaway: bool,
 }
 
-#[derive(Clone, Debug, Default, Serialize)]
+#[derive(Clone, Debug, Default, Serialize, ToSchema)]
 pub struct Allocation {
     pub nodes: u32,
     pub cpus: u32,
@@ -95,7 +111,7 @@ pub struct Allocation {
     pub billing: i64,
 }
 
-#[derive(Clone, Debug, Default, Serialize)]
+#[derive(Clone, Debug, Default, Serialize, ToSchema)]
 pub struct Tags {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub uid: Option<u32>,

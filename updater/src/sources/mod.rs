@@ -123,6 +123,12 @@ pub trait JobSource: Send {
     /// The ids come from labels, so they can be any text. A source that cannot be asked gives none.
     fn find(&mut self, ids: &[String], since: Timestamp, sink: Sink) -> Result<()>;
 
+    /// Who belongs to which project; `None` if the scheduler cannot be asked. `cluster_name` is that
+    /// of its runs, and empty until there is one.
+    fn members(&mut self, _cluster_name: &str) -> Result<Option<Vec<Member>>> {
+        Ok(None)
+    }
+
     /// Tries the scheduler and says in one line what was found. Fails where it would mislead.
     fn check(&mut self) -> Result<String>;
 

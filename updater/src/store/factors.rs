@@ -18,7 +18,9 @@ pub const PRICED_AT_MOST: Millis = 3653 * DAY;
 /// Slots whose grid values are held at once.
 const PART: usize = 32 * Slot::PER_DAY as usize;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, strum::Display)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, utoipa::ToSchema, strum::Display,
+)]
 #[serde(rename_all = "snake_case")]
 #[strum(serialize_all = "snake_case")]
 pub enum Status {
@@ -29,7 +31,7 @@ pub enum Status {
     Missing,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, utoipa::ToSchema)]
 pub struct Factor {
     pub kind: Kind,
     pub provider: String,

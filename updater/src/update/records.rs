@@ -1,6 +1,7 @@
 //! Takes in one cluster's runs from its scheduler.
 
 use anyhow::{Context, Result, ensure};
+use tracing::warn;
 
 use super::{Books, Watcher, fraction_done};
 use crate::accounting::join::TOLERANCE;
@@ -16,14 +17,19 @@ const BATCH: usize = 4096;
 const ASK_FOR: Millis = 7 * DAY;
 const ASK_AT_MOST: u32 = 2000;
 
+/// How often projects' members are asked for, and how long they stand without an answer.
+const MEMBERS_EVERY: Millis = 10 * MINUTE;
+const MEMBERS_STAND_FOR: Millis = DAY;
+
 pub struct Records {
     pub cluster: Cluster,
     source: Option<Box<dyn JobSource>>,
+    members_asked: Option<Millis>,
 }
 
 impl Records {
     pub fn new(cluster: Cluster) -> Self {
-        Self { cluster, source: None }
+        Self { cluster, source: None, members_asked: None }
     }
 
     pub fn rejected(&self) -> u64 {
@@ -32,7 +38,9 @@ impl Records {
 
     /// Reads slice after slice. The cursor moves with each slice's last runs.
     pub fn catch_up(&mut self, books: &Books, now: Millis, watcher: Watcher) -> Result<()> {
-        self.read_slices(books, now, watcher).with_context(|| self.name())
+        let outcome = self.read_slices(books, now, watcher);
+        let members = self.refresh_members(books, now);
+        outcome.and(members).with_context(|| self.name())
     }
 
     /// Asks by id for jobs that nodes have seen and the scheduler has not reported.
@@ -67,6 +75,23 @@ impl Records {
             ensure!(cursor.as_ref() != Some(&progress.cursor), "its cursor does not move");
             cursor = Some(progress.cursor);
         }
+    }
+
+    /// The books are whole without members, so a scheduler that gives none has not failed.
+    fn refresh_members(&mut self, books: &Books, now: Millis) -> Result<()> {
+        let is_fresh =
+            self.members_asked.is_some_and(|asked| (asked..asked + MEMBERS_EVERY).contains(&now));
+        let Some(source) = self.source.as_mut().filter(|_| !is_fresh) else { return Ok(()) };
+        self.members_asked = Some(now);
+        let stored = books.store.read(|db| cursors::cluster(db, &self.cluster.id))?;
+        let members = source.members(&stored.manager_cluster).unwrap_or_else(|cause| {
+            warn!("{}: cannot read the projects' members: {cause:#}", self.name());
+            None
+        });
+        books.store.write(|writer| match &members {
+            Some(members) => writer.put_members(stored.id, members, now),
+            None => writer.forget_members(stored.id, now - MEMBERS_STAND_FOR),
+        })
     }
 
     fn find(&mut self, books: &Books, now: Millis) -> Result<()> {

@@ -1,6 +1,7 @@
 //! Slurm's jobs, read from `sacct`. `docs/schedulers.md` explains the method.
 
 mod commands;
+mod members;
 mod partitions;
 mod privacy;
 mod record;
@@ -18,7 +19,7 @@ use self::commands::Commands;
 use self::partitions::Partitions;
 use self::record::Record;
 use super::rejects::Rejects;
-use super::{JobSource, Progress, Resume, Run, Sink};
+use super::{JobSource, Member, Progress, Resume, Run, Sink};
 use crate::config::Cli;
 
 /// Records reach slurmdbd after the fact, so each window repeats this many seconds of the last.
@@ -210,6 +211,10 @@ impl JobSource for Slurm {
         }
         let mut partitions = Partitions::new(self.commands.clone());
         self.runs_by_id(&wanted, |record| sink(with_own_energy(record, &mut partitions)))
+    }
+
+    fn members(&mut self, cluster_name: &str) -> Result<Option<Vec<Member>>> {
+        members::read(&self.commands, cluster_name)
     }
 
     fn check(&mut self) -> Result<String> {

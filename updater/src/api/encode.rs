@@ -1,0 +1,179 @@
+//! Writes rows as JSON or CSV, with the fields that were asked for.
+
+use std::borrow::Cow;
+use std::collections::{BTreeMap, HashMap};
+use std::io::{self, Write};
+
+use anyhow::{Result, ensure};
+use serde::Serialize;
+use serde_json::ser::{CompactFormatter, Formatter};
+use serde_json::value::RawValue;
+
+use super::call::{Call, FIELD, FORMAT};
+use crate::queries::BadRequest;
+
+#[derive(Clone, Debug)]
+pub enum Encoding {
+    /// With no fields, all of them.
+    Json { fields: Vec<String> },
+    /// A column is a field, or a field and a key of it with a dot between.
+    Csv { columns: Vec<String> },
+}
+
+impl Encoding {
+    /// `columns` gives those of CSV where `field` names none, and those that a map's name stands for.
+    /// Also returns a warning for each unknown field.
+    pub fn of(
+        call: &Call,
+        columns: impl FnOnce() -> Result<Vec<String>>,
+    ) -> Result<(Self, Vec<String>)> {
+        let known = &call.route.fields;
+        let (asked, unknown): (Vec<&str>, Vec<&str>) = call
+            .list(FIELD)
+            .iter()
+            .map(String::as_str)
+            .partition(|name| known.contains(field_of(name)));
+        ensure!(
+            unknown.is_empty() || !asked.is_empty(),
+            BadRequest(format!("`field` is any of: {}", Vec::from_iter(known.clone()).join(", ")))
+        );
+        let kept = call
+            .route
+            .kept
+            .iter()
+            .copied()
+            .filter(|kept| !asked.is_empty() && !asked.contains(kept));
+        let chosen = kept.chain(asked.iter().copied());
+        let encoding = if call.text(FORMAT) == Some("csv") {
+            let usual = columns()?;
+            let expand = |name: &str| {
+                let parts: Vec<_> =
+                    usual.iter().filter(|it| field_of(it) == name).cloned().collect();
+                if parts.is_empty() { vec![name.to_owned()] } else { parts }
+            };
+            Self::Csv {
+                columns: if asked.is_empty() { usual } else { distinct(chosen.flat_map(expand)) },
+            }
+        } else {
+            Self::Json { fields: distinct(chosen.map(|name| field_of(name).to_owned())) }
+        };
+        Ok((encoding, unknown.iter().map(|name| format!("there is no field {name}")).collect()))
+    }
+
+    /// Whether it writes nothing but these fields.
+    pub fn is_within(&self, fields: &[&str]) -> bool {
+        let (Self::Json { fields: names } | Self::Csv { columns: names }) = self;
+        !names.is_empty() && names.iter().all(|name| fields.contains(&field_of(name)))
+    }
+
+    /// A row of JSON begins with a comma.
+    pub fn write(&self, row: &impl Serialize, out: &mut Vec<u8>) -> Result<()> {
+        match self {
+            Self::Json { fields } if fields.is_empty() => {
+                out.push(b',');
+                write_json(row, out)
+            }
+            Self::Json { fields } => with_fields(row, |all| {
+                let chosen = fields.iter().filter_map(|name| Some((name, all.get(name.as_str())?)));
+                out.push(b',');
+                write_json(&BTreeMap::from_iter(chosen), out)
+            }),
+            Self::Csv { columns } => with_fields(row, |all| {
+                let cells: Vec<_> =
+                    columns.iter().map(|column| cell(all, column)).collect::<Result<_>>()?;
+                write_record(&cells, out)
+            }),
+        }
+    }
+}
+
+/// Every column that any of `rows` has a value for.
+pub fn columns_of<T: Serialize>(rows: &[T]) -> Result<Vec<String>> {
+    let mut columns = std::collections::BTreeSet::new();
+    for row in rows {
+        with_fields(row, |all| {
+            for (&name, value) in all {
+                match entries(value) {
+                    Some(map) => {
+                        columns.extend(map.keys().map(|key| (true, format!("{name}.{key}"))))
+                    }
+                    None => _ = columns.insert((!value.get().starts_with('"'), name.to_owned())),
+                }
+            }
+            Ok(())
+        })?;
+    }
+    // Names come before figures.
+    Ok(distinct(columns.into_iter().map(|(_, column)| column)))
+}
+
+/// Puts an apostrophe before a text that a spreadsheet would run as a formula.
+pub fn spreadsheet_text(text: &str) -> Cow<'_, str> {
+    let is_formula = text.starts_with(['\t', '\r', '\n'])
+        || text.trim_start().starts_with(['=', '+', '-', '@', '＝', '＋', '－', '＠']);
+    if is_formula { format!("'{text}").into() } else { text.into() }
+}
+
+/// Texts are always quoted, so that a spreadsheet that splits at semicolons finds no cell within.
+pub fn quoted(text: &str) -> String {
+    format!("\"{}\"", spreadsheet_text(text).replace('"', "\"\""))
+}
+
+pub fn write_record(cells: &[impl AsRef<str>], out: &mut Vec<u8>) -> Result<()> {
+    for (index, cell) in cells.iter().enumerate() {
+        out.extend((index > 0).then_some(b','));
+        out.extend_from_slice(cell.as_ref().as_bytes());
+    }
+    Ok(out.write_all(b"\r\n")?)
+}
+
+fn cell<'a>(all: &Fields<'a>, column: &str) -> Result<Cow<'a, str>> {
+    let value = match column.split_once('.') {
+        Some((field, key)) => all.get(field).and_then(|map| entries(map)?.remove(key)),
+        None => all.get(column).copied(),
+    };
+    Ok(match value.map_or("null", RawValue::get) {
+        "null" => "".into(),
+        json if json.starts_with('"') => quoted(&serde_json::from_str::<String>(json)?).into(),
+        json if json.starts_with(['{', '[']) => quoted(json).into(),
+        json => json.into(),
+    })
+}
+
+type Fields<'a> = HashMap<&'a str, &'a RawValue>;
+
+fn with_fields(row: &impl Serialize, take: impl FnOnce(&Fields) -> Result<()>) -> Result<()> {
+    let mut json = Vec::with_capacity(2048);
+    write_json(row, &mut json)?;
+    take(&serde_json::from_str(str::from_utf8(&json)?)?)
+}
+
+fn entries(value: &RawValue) -> Option<BTreeMap<String, &RawValue>> {
+    value.get().starts_with('{').then(|| serde_json::from_str(value.get()).ok())?
+}
+
+fn field_of(column: &str) -> &str {
+    column.split_once('.').map_or(column, |(field, _)| field)
+}
+
+fn distinct(names: impl Iterator<Item = String>) -> Vec<String> {
+    let mut seen = std::collections::HashSet::new();
+    names.filter(|name| seen.insert(name.clone())).collect()
+}
+
+fn write_json(value: &impl Serialize, out: &mut Vec<u8>) -> Result<()> {
+    Ok(value.serialize(&mut serde_json::Serializer::with_formatter(out, BareWholeNumbers))?)
+}
+
+/// `3600`, as CEEMS writes it, and not `3600.0`.
+struct BareWholeNumbers;
+
+impl Formatter for BareWholeNumbers {
+    fn write_f64<W: Write + ?Sized>(&mut self, out: &mut W, value: f64) -> io::Result<()> {
+        if value.fract() == 0.0 && value.abs() < 1e15 {
+            CompactFormatter.write_i64(out, value as i64)
+        } else {
+            CompactFormatter.write_f64(out, value)
+        }
+    }
+}

@@ -1,0 +1,144 @@
+//! The REST API. `docs/api.md` describes it, and `routes/mod.rs` says how to add to it.
+
+mod call;
+mod encode;
+mod failure;
+mod gzip;
+mod openapi;
+mod rate_limit;
+mod reply;
+mod route;
+mod routes;
+#[cfg(test)]
+mod tests;
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use anyhow::Result;
+use axum::body::Body;
+use axum::http::header::{self, HeaderValue};
+use axum::http::request::Parts;
+use axum::http::{Method, StatusCode};
+use axum::response::{Html, IntoResponse, Json, Redirect, Response};
+use joulebook_common::web_server::Peer;
+
+use self::call::Call;
+pub use self::encode::spreadsheet_text;
+use self::failure::failure;
+use self::rate_limit::RateLimit;
+use self::route::{Audience, Route};
+use crate::access::{Access, Readers, Viewer};
+use crate::config::Config;
+
+/// What every route's path follows, after the route prefix.
+pub const BASE: &str = "/api/v1";
+
+pub struct Api {
+    config: Config,
+    access: Access,
+    readers: Readers,
+    routes: Vec<Arc<Route>>,
+    rate_limit: Option<RateLimit>,
+}
+
+impl Api {
+    pub fn new(config: &Config, access: Access, readers: Readers) -> Arc<Self> {
+        let routes = routes::all().into_iter().map(Arc::new).collect();
+        let rate_limit = config.api.requests_limit.map(RateLimit::new);
+        Arc::new(Self { config: config.clone(), access, readers, routes, rate_limit })
+    }
+
+    /// No route takes a body.
+    pub async fn answer(self: Arc<Self>, request: Parts) -> Response {
+        let mut response = self.respond(&request).await;
+        let headers = response.headers_mut();
+        // What one user was told must not reach another from a cache.
+        headers.insert(header::CACHE_CONTROL, HeaderValue::from_static("no-store"));
+        headers.insert(header::X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff"));
+        self.allow_origin(&request, &mut response);
+        match self.config.api.compression {
+            Some(level) if gzip::is_accepted(&request.headers) => gzip::compress(response, level),
+            _ => response,
+        }
+    }
+
+    async fn respond(self: &Arc<Self>, request: &Parts) -> Response {
+        let origin = request.extensions.get::<Peer>().map(|peer| peer.origin);
+        if let Some((limit, origin)) = self.rate_limit.as_ref().zip(origin)
+            && let Err(seconds) = limit.admit(origin, Instant::now())
+        {
+            let refusal = failure(StatusCode::TOO_MANY_REQUESTS, "too many requests in one minute");
+            return ([(header::RETRY_AFTER, seconds)], refusal).into_response();
+        }
+        let allowed = [(header::ALLOW, "GET, HEAD, OPTIONS")];
+        match request.method {
+            Method::GET | Method::HEAD => {}
+            Method::OPTIONS => return (StatusCode::NO_CONTENT, allowed).into_response(),
+            _ => {
+                let refusal =
+                    failure(StatusCode::METHOD_NOT_ALLOWED, "the API only reads: use GET");
+                return (allowed, refusal).into_response();
+            }
+        }
+        let (prefix, whole) = (&self.config.api.route_prefix, request.uri.path());
+        match whole.strip_prefix(prefix).unwrap_or("elsewhere") {
+            "/" | "/swagger/" | "/swagger/index.html" => {
+                Html(openapi::page(&self.routes, &self.root_url())).into_response()
+            }
+            "" | "/swagger" => {
+                Redirect::temporary(&format!("{}/", self.root_url())).into_response()
+            }
+            "/swagger/doc.json" | "/api/v1/openapi.json" => {
+                Json(openapi::document(self)).into_response()
+            }
+            path => {
+                let path = path.strip_prefix(BASE).map(|path| path.trim_end_matches('/'));
+                match self.routes.iter().find(|route| Some(route.path) == path) {
+                    Some(route) => {
+                        self.call(route, request).await.unwrap_or_else(failure::of_error)
+                    }
+                    None => {
+                        let words = format!("there is no such route: {prefix}/ lists them");
+                        failure(StatusCode::NOT_FOUND, &words)
+                    }
+                }
+            }
+        }
+    }
+
+    async fn call(self: &Arc<Self>, route: &Arc<Route>, request: &Parts) -> Result<Response<Body>> {
+        let viewer = match route.audience {
+            Audience::Anyone => Viewer::user(""),
+            _ => self.access.viewer(&request.headers, &request.extensions).await?,
+        };
+        if route.audience == Audience::Admins {
+            viewer.require_admin()?;
+        }
+        let query = request.uri.query().unwrap_or_default();
+        let call = Call::new(self.clone(), route.clone(), viewer, query)?;
+        let handler = route.handler;
+        let begun = self.readers.read(move |db| handler(&call, db)).await?;
+        Ok(begun.into_response(&self.readers))
+    }
+
+    /// What clients put before `/api/v1`.
+    fn root_url(&self) -> String {
+        let settings = &self.config.api;
+        settings.external_url.clone().unwrap_or_else(|| settings.route_prefix.clone())
+    }
+
+    /// Browsers are never told that they may send their stored logins along.
+    fn allow_origin(&self, request: &Parts, response: &mut Response) {
+        let Some(allowed) = &self.config.api.cors_origin else { return };
+        let is_allowed =
+            |origin: &&HeaderValue| origin.to_str().is_ok_and(|it| allowed.is_match(it));
+        let Some(origin) = request.headers.get(header::ORIGIN).filter(is_allowed) else { return };
+        let headers = response.headers_mut();
+        headers.insert(header::ACCESS_CONTROL_ALLOW_ORIGIN, origin.clone());
+        headers.append(header::VARY, header::ORIGIN.into());
+        for name in self.access.user_headers().iter().cloned().chain([header::AUTHORIZATION]) {
+            headers.append(header::ACCESS_CONTROL_ALLOW_HEADERS, name.into());
+        }
+    }
+}

@@ -1,0 +1,14 @@
+//! The routes. A new kind needs a file here, its line in [`all`], and a row for each of its paths
+//! in `tests/roles.rs`.
+
+mod demo;
+mod members;
+mod reconcile;
+mod units;
+
+use super::route::Route;
+
+pub fn all() -> Vec<Route> {
+    let kinds = [units::routes(), members::routes(), reconcile::routes(), demo::routes()];
+    kinds.into_iter().flatten().collect()
+}

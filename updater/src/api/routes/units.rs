@@ -1,0 +1,177 @@
+//! Runs, which CEEMS calls units.
+
+use std::sync::Arc;
+
+use anyhow::{Context, Result, ensure};
+use base64::Engine;
+use base64::engine::general_purpose::URL_SAFE_NO_PAD;
+use rusqlite::Connection;
+use strum::VariantNames;
+
+use crate::access::Forbidden;
+use crate::accounting::{SECOND, Window};
+use crate::api::call::{CLUSTER, Call, FROM, PROJECT, SCOPE, TIMEZONE, TO, USER};
+use crate::api::encode::Encoding;
+use crate::api::reply::{Part, Reply};
+use crate::api::route::{Kind, Parameter, Route};
+use crate::queries::{
+    self, BadRequest, Filter, Listing, Paging, Portion, Position, SortKey, Unit, When,
+};
+
+/// Runs in one part of a reply. A reply with more is streamed.
+const PART: usize = 256;
+const DEFAULT_PAGE: usize = 100;
+
+const UUID: Parameter = Parameter::new("uuid", Kind::List, "Only these ids, whenever they ran.");
+const PARTITION: Parameter = Parameter::new("partition", Kind::List, "Only these partitions.");
+const STATE: Parameter =
+    Parameter::new("state", Kind::List, "Only these states, such as `FAILED`.");
+const RUNNING: Parameter =
+    Parameter::new("running", Kind::Flag, "Adds all runs that have not ended.");
+const ALIVE: Parameter =
+    Parameter::new("alive", Kind::Flag, "Every run that was alive in the period, as in `sacct`.");
+const SORT: Parameter = Parameter::new(
+    "sort",
+    Kind::Choice(SortKey::VARIANTS),
+    "The default is `uuid`, and for pages `ended_at` with the latest first.",
+);
+const ORDER: Parameter =
+    Parameter::new("order", Kind::Choice(&["asc", "desc"]), "With `sort`, the default is `asc`.");
+const LIMIT: Parameter = Parameter::new(
+    "limit",
+    Kind::Integer(1, 1_000_000),
+    "The size of a page. Without it, all runs come.",
+);
+const CURSOR: Parameter =
+    Parameter::new("cursor", Kind::Text, "The `next_cursor` of the page before.");
+
+const LISTING: &[Parameter] = &[
+    CLUSTER, PROJECT, USER, UUID, PARTITION, STATE, FROM, TO, RUNNING, ALIVE, TIMEZONE, SORT,
+    ORDER, LIMIT, CURSOR,
+];
+
+/// The fields that need nothing but the scheduler's record.
+const RECORDED: &[&str] = &[
+    "uuid",
+    "display_id",
+    "cluster_id",
+    "resource_manager",
+    "name",
+    "project",
+    "groupname",
+    "username",
+    "created_at",
+    "started_at",
+    "ended_at",
+    "created_at_ts",
+    "started_at_ts",
+    "ended_at_ts",
+    "state",
+    "allocation",
+    "tags",
+];
+
+/// CSV's, unless `field` says otherwise.
+const COLUMNS: &str = "cluster_id uuid name username project tags.partition state started_at \
+    ended_at total_time_seconds.walltime allocation.nodes allocation.cpus allocation.mem \
+    allocation.gpus avg_cpu_usage.global avg_cpu_mem_usage.global avg_gpu_usage.global \
+    total_cpu_energy_usage_kwh.total total_gpu_energy_usage_kwh.total emissions_gms \
+    total_cost.electricity total_cost.tariff currency source basis coverage settled";
+
+pub fn routes() -> Vec<Route> {
+    let scoped = [LISTING, &[SCOPE]].concat();
+    let routes = [
+        Route::new::<Unit>("/units", "The caller's runs that ended in the period.", &scoped, list),
+        Route::new::<Unit>(
+            "/units/admin",
+            "Anyone's runs that ended in the period.",
+            LISTING,
+            list,
+        ),
+        Route::new::<Unit>(
+            "/units/verify",
+            "Succeeds, with no rows, if the caller may see every run of these ids.",
+            &[CLUSTER, UUID],
+            verify,
+        )
+        .with_full_rights(),
+    ];
+    routes.map(|route| route.keeping(&["uuid"])).into()
+}
+
+fn list(call: &Call, db: &Connection) -> Result<Reply> {
+    let (encoding, warnings) =
+        Encoding::of(call, || Ok(COLUMNS.split(' ').map(Into::into).collect()))?;
+    let (paging, zone) = (paging(call)?, call.zone()?);
+    let mut listing = Listing::new(db, &call.viewer, &filter(call)?, &paging)?;
+    let (count, next) = (listing.left, listing.next.take());
+
+    let (viewer, writer) = (call.viewer.clone(), encoding.clone());
+    let write = Arc::new(move |db: &Connection, runs: Portion| {
+        let (mut out, with_figures) = (Vec::new(), !writer.is_within(RECORDED));
+        runs.read(db, &viewer, &zone, with_figures, |unit| writer.write(&unit, &mut out))?;
+        anyhow::Ok(out)
+    });
+    let mut reply = Reply::begin(encoding, warnings, count, write(db, listing.take(PART)?)?);
+    if let Some(next) = next {
+        let cursor = serde_json::to_vec(&(order_name(&paging), next))?;
+        reply = reply.note("next_cursor", URL_SAFE_NO_PAD.encode(cursor));
+    }
+    if listing.left == 0 {
+        return Ok(reply);
+    }
+    Ok(reply.followed_by((0..listing.left.div_ceil(PART)).map(move |_| -> Part {
+        let (runs, write) = (listing.take(PART), write.clone());
+        Box::new(move |db| write(db, runs?))
+    })))
+}
+
+fn filter(call: &Call) -> Result<Filter> {
+    let when = if call.has(UUID) {
+        When::Ever
+    } else {
+        // The whole of the second `to` counts.
+        let period = call.period().map(|it| Window { end: it.end + SECOND - 1, ..it })?;
+        match (call.has(ALIVE), call.has(RUNNING)) {
+            (true, _) => When::Alive(period),
+            (false, true) => When::EndedOrRunning(period),
+            (false, false) => When::Ended(period),
+        }
+    };
+    let [clusters, projects, users, partitions, states, ids] =
+        [CLUSTER, PROJECT, USER, PARTITION, STATE, UUID].map(|it| call.list(it).to_vec());
+    let is_own_only = !call.is_for_all();
+    Ok(Filter { clusters, projects, users, partitions, states, ids, is_own_only, when })
+}
+
+fn paging(call: &Call) -> Result<Paging> {
+    let limit = call.integer(LIMIT).map(usize::try_from).transpose()?;
+    let limit = limit.or(call.has(CURSOR).then_some(DEFAULT_PAGE));
+    let (key, is_descending) = match call.text(SORT) {
+        Some(name) => (name.parse()?, false),
+        None if limit.is_some() => (SortKey::EndedAt, true),
+        None => (SortKey::Uuid, false),
+    };
+    let is_descending = call.text(ORDER).map_or(is_descending, |order| order == "desc");
+    let paging = Paging { key, is_descending, after: None, limit };
+    let position = |cursor: &str| {
+        let json = URL_SAFE_NO_PAD.decode(cursor).ok();
+        let read = json.and_then(|json| serde_json::from_slice::<(String, Position)>(&json).ok());
+        let position = read.filter(|(order, _)| *order == order_name(&paging)).map(|it| it.1);
+        position.context(BadRequest("`cursor` is not from a page in this order".into()))
+    };
+    Ok(Paging { after: call.text(CURSOR).map(position).transpose()?, ..paging })
+}
+
+fn order_name(paging: &Paging) -> String {
+    format!("{}{:?}", if paging.is_descending { "-" } else { "" }, paging.key)
+}
+
+/// An id that was reused passes only if all its runs do, since who asks cannot tell them apart.
+fn verify(call: &Call, db: &Connection) -> Result<Reply> {
+    ensure!(call.has(UUID), BadRequest("`uuid` is needed".into()));
+    let is_visible =
+        queries::sees_every_run(db, &call.viewer, call.list(CLUSTER), call.list(UUID))?;
+    ensure!(is_visible, Forbidden("the caller may not see all of these runs"));
+    Reply::rows::<Unit>(call, &[])
+}

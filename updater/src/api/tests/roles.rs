@@ -1,0 +1,54 @@
+//! Every route, asked by every role.
+
+use std::collections::BTreeSet;
+
+use super::*;
+
+/// Who has not logged in, a stranger, a member, a member of a cloud project too, a coordinator, an admin.
+const ROLES: [&str; 6] = ["", "eve", "bo", "ann", "cy", "boss"];
+
+/// A request, a field, and for each role that field of each row, or the status. `DAY` is added.
+#[rustfmt::skip]
+const TABLE: &[(&str, &str, [&str; 6])] = &[
+    ("/units?running", "uuid", ["401", "", "2", "1 10", "", ""]),
+    ("/units?running&scope=all", "uuid", ["401", "", "2", "vm 1 10", "1 10 2", "vm 1 1 10 2 3 4"]),
+    ("/units?user=bo", "uuid", ["401", "", "2", "", "", ""]),
+    ("/units?user=bo&scope=all", "uuid", ["401", "", "2", "", "2", "2"]),
+    ("/units?uuid=1&scope=all", "username", ["401", "", "", "ann", "ann", "ann di"]),
+    ("/units?project=physics&sort=energy&scope=all", "uuid", ["401", "", "2", "1 vm", "1 2", "1 2 vm"]),
+    ("/units/admin?", "uuid", ["401", "403", "403", "403", "403", "vm 1 1 2 3 4"]),
+    ("/units/verify?uuid=2&cluster_id=hpc", "uuid", ["401", "403", "", "403", "", ""]),
+    ("/units/verify?uuid=2&uuid=10", "uuid", ["401", "403", "403", "403", "", ""]),
+    ("/units/verify?uuid=1", "uuid", ["401", "403", "403", "403", "403", ""]),
+    ("/units/verify?uuid=99", "uuid", ["401", "403", "403", "403", "403", ""]),
+    ("/users?user=di&role=admin", "name", ["401", "", "bo", "ann ann", "cy", ""]),
+    ("/users/admin?cluster_id=hpc", "name", ["401", "403", "403", "403", "403", "ann bo cy di"]),
+    ("/users/admin?role=admin", "name", ["401", "403", "403", "403", "403", "boss"]),
+    ("/projects?", "cluster_id", ["401", "", "hpc", "cloud hpc", "hpc", ""]),
+    ("/projects?project=biology", "name", ["401", "", "", "", "", ""]),
+    ("/projects/admin?", "name", ["401", "403", "403", "403", "403", "physics biology physics"]),
+    ("/clusters/admin?", "id", ["401", "403", "403", "403", "403", "cloud hpc"]),
+    ("/reconcile/admin?", "cluster_id", ["401", "403", "403", "403", "403", ""]),
+    ("/demo/units?", "project", [DEMO_UNITS; 6]),
+    ("/demo/usage?", "project", ["demo demo demo demo"; 6]),
+];
+const DEMO_UNITS: &str = "demo demo demo demo demo demo demo demo demo demo \
+                          demo demo demo demo demo demo demo demo demo demo";
+
+#[test]
+fn every_route_has_a_row() {
+    let with_row = TABLE.iter().filter_map(|(target, ..)| target.split('?').next());
+    let routed = routes::all().into_iter().map(|route| route.path);
+    assert_eq!(BTreeSet::from_iter(routed), BTreeSet::from_iter(with_row));
+}
+
+#[tokio::test]
+async fn each_role_gets_what_the_table_says() {
+    let site = Site::new();
+    for (target, field, expected) in TABLE {
+        for (role, expected) in ROLES.into_iter().zip(expected) {
+            let answer = site.get(role, &format!("{target}&{DAY}")).await;
+            assert_eq!(answer.each(field), *expected, "{role:?} asks for {target}");
+        }
+    }
+}

@@ -1,0 +1,108 @@
+//! Which runs are asked for.
+
+use anyhow::Result;
+use rusqlite::Connection;
+use serde_json::json;
+
+use crate::access::Viewer;
+use crate::accounting::{Millis, Window};
+use crate::store::Select;
+
+/// An empty list leaves nothing out.
+#[derive(Clone, Debug, Default)]
+pub struct Filter {
+    pub clusters: Vec<String>,
+    pub projects: Vec<String>,
+    pub users: Vec<String>,
+    pub partitions: Vec<String>,
+    /// Each is a state's first word, in any letter case.
+    pub states: Vec<String>,
+    pub ids: Vec<String>,
+    /// Leaves out the runs of others that the viewer may see.
+    pub is_own_only: bool,
+    pub when: When,
+}
+
+/// Both ends of a period count.
+#[derive(Clone, Copy, Debug, Default)]
+pub enum When {
+    #[default]
+    Ever,
+    Ended(Window),
+    EndedOrRunning(Window),
+    Alive(Window),
+}
+
+const NAMED: &str = "SELECT names.id FROM json_each(?) CROSS JOIN names ON text = value";
+const CLUSTERS: &str = "SELECT clusters.id FROM json_each(?) CROSS JOIN clusters ON name = value";
+const STATES: &str = "SELECT names.id FROM json_each(?) CROSS JOIN names
+    ON substr(text || ' ', 1, length(value) + 1) = value || ' ' COLLATE NOCASE";
+
+impl Filter {
+    /// When a finished run must have ended.
+    pub(super) fn ends(&self) -> Window {
+        match self.when {
+            When::Ever => Window { start: Millis::MIN, end: Millis::MAX },
+            When::Ended(period) | When::EndedOrRunning(period) => period,
+            When::Alive(period) => Window { end: Millis::MAX, ..period },
+        }
+    }
+
+    pub(super) fn includes_running(&self) -> bool {
+        !matches!(self.when, When::Ended(_))
+    }
+
+    pub(super) fn ids_as_json(&self) -> String {
+        json!(self.ids).to_string()
+    }
+
+    /// All but the runs' ends, as a condition on `enhanced_runs`. `?1` is [`Self::ids_as_json`].
+    pub(super) fn condition(&self, db: &Connection, viewer: &Viewer) -> Result<String> {
+        let mut conditions = vec![viewer.runs(db)?];
+        for (column, sql, texts) in [
+            ("cluster", CLUSTERS, &self.clusters),
+            ("project", NAMED, &self.projects),
+            ("partition", NAMED, &self.partitions),
+            ("state", STATES, &self.states),
+        ] {
+            if !texts.is_empty() {
+                conditions.push(format!("{column} IN ({})", id_list(db, sql, texts)?));
+            }
+        }
+        // As in CEEMS, who asks for a project's runs also gets those of its service account.
+        let services: Vec<_> = self.projects.iter().map(|name| format!("{name}:svc")).collect();
+        if self.is_own_only {
+            let (own, services) =
+                (viewer.own(db, "scheduler_user")?, id_list(db, NAMED, &services)?);
+            let with_services = format!("({own} OR scheduler_user IN ({services}))");
+            conditions.push(if services.is_empty() { own } else { with_services });
+        }
+        if !self.users.is_empty() {
+            conditions
+                .push(of_users(db, &id_list(db, NAMED, &[&self.users[..], &services].concat())?)?);
+        }
+        if !self.ids.is_empty() {
+            let ids = "id IN (SELECT runs.id FROM json_each(?1) CROSS JOIN runs ON job_id = value)";
+            conditions.push(ids.to_owned());
+        }
+        if let When::Alive(period) = self.when {
+            conditions.push(format!("started <= {}", period.end));
+        }
+        Ok(conditions.join(" AND "))
+    }
+}
+
+/// A user goes by the scheduler's name, which has an index, and by any that an enhancer gave.
+fn of_users(db: &Connection, ids: &str) -> Result<String> {
+    let renamed = format!("SELECT run FROM enhanced WHERE user IN ({ids})");
+    Ok(match db.first(&renamed, [], |_| Ok(()))? {
+        Some(()) => format!("(scheduler_user IN ({ids}) OR id IN ({renamed}))"),
+        None => format!("scheduler_user IN ({ids})"),
+    })
+}
+
+/// The ids that `sql` finds for `texts`, with commas between.
+fn id_list(db: &Connection, sql: &str, texts: &[String]) -> Result<String> {
+    let ids = db.all(sql, [json!(texts).to_string()], |row| Ok(row.get::<_, i64>(0)?.to_string()));
+    Ok(ids?.join(", "))
+}
