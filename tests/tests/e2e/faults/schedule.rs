@@ -114,7 +114,8 @@ impl Schedule {
             }
         }
         let clock = self.clock(moment.now);
-        let passed = self.random.usize(..6);
+        // An update makes a few requests, or dozens when it has a backlog.
+        let passed = [self.random.usize(..6), self.random.usize(..30)][self.random.usize(..2)];
         match self.random.u8(..10) {
             0..3 => self.kill(clock, passed),
             // Before the books begin, no source is read.
