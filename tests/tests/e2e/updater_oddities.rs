@@ -103,7 +103,7 @@ fn a_node_of_a_newer_version_waits_alone_and_loses_nothing() {
         let offered: Vec<_> =
             [(2, 16, 18), (3, 40, 42)].into_iter().filter(|run| minute < run.2 + 5).collect();
         let mut newer = page(1, BEGIN, minute, &offered);
-        if minute == 20 {
+        if minute >= 20 {
             newer += &format!(
                 "{}{{hostname=\"node00001\",epoch=\"{BEGIN}\",source=\"fusion\"}} 1\n",
                 series::NODE_ACCOUNTED
