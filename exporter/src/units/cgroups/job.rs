@@ -70,7 +70,7 @@ pub(super) enum CpuReading {
     Counted(Duration),
     /// Summed over the job's processes, for lack of a counter.
     Summed(Duration),
-    /// The counter went before it could be read.
+    /// The counter could not be read, or went before it could.
     Lost,
 }
 
@@ -88,6 +88,11 @@ impl Followed {
             hold,
             memory: None,
         }
+    }
+
+    /// Notes CPU time that was charged unread, so that the next reading does not bring it again.
+    pub fn advance(&mut self, cpu: Duration) {
+        self.cpu = self.cpu.saturating_add(cpu);
     }
 
     /// The CPUs that the job probably kept busy, and the most that it can have.
@@ -275,6 +280,7 @@ impl Job {
                     used.cpu().saturating_sub(before).min(present * moment.node.cpus),
                 )
             }
+            Err(Unread::Failed) if self.had_counter => CpuReading::Lost,
             Err(_) => CpuReading::Summed(Duration::ZERO),
         };
         match reading {
