@@ -6,6 +6,7 @@ pub mod api;
 pub mod cli;
 pub mod config;
 pub mod enhancers;
+pub mod gate;
 pub mod grid;
 pub mod pricing;
 pub mod queries;

@@ -67,6 +67,11 @@ impl WebFlags {
     /// The id of `--web.config.file`, to which each daemon gives its own environment variable.
     pub const CONFIG_FILE: &str = "web_config_file";
 
+    /// For a further server with the same protection.
+    pub fn at(&self, address: &str) -> Self {
+        Self { addresses: vec![address.to_owned()], systemd_socket: false, ..self.clone() }
+    }
+
     /// Loads the web configuration file, and says how it protects the server.
     pub fn check(&self) -> anyhow::Result<String> {
         Ok(self.load()?.0.to_string())

@@ -5,6 +5,7 @@ mod demo;
 mod enhancers;
 mod exporter;
 mod faults;
+mod gate;
 mod gpu;
 mod harness;
 mod meters;

@@ -10,7 +10,7 @@ use super::format::harmless;
 use crate::accounting::{Millis, Slot, Window};
 use crate::config::{Config, ConfigFlags, Updater};
 use crate::tsdb::Client;
-use crate::{sources, store};
+use crate::{gate, sources, store};
 
 #[derive(clap::Args)]
 pub struct Flags {
@@ -58,6 +58,9 @@ pub fn run(flags: &Flags) -> Result<()> {
             if updater.purge.is_some() {
                 report(&format!("purge of {}", updater.id), purge(updater));
             }
+        }
+        for (cluster, outcome) in gate::check(&config.gate) {
+            report(&format!("gate to {cluster}"), outcome);
         }
     }
     ensure!(failures == 0, "{failures} of the checks failed");

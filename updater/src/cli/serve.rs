@@ -18,6 +18,7 @@ use super::serve_flags::ApiFlags;
 use crate::access::{Access, Readers, munge};
 use crate::api::Api;
 use crate::config::{self, ConfigFlags, Socket};
+use crate::gate::Gate;
 use crate::update::Service;
 
 const DEFAULT_ADDRESS: &str = "127.0.0.1:9020";
@@ -42,6 +43,7 @@ pub fn run(flags: &Flags) -> Result<()> {
     flags.api.apply(&mut config.api);
     allow_more_files()?;
     let mut server = WebServer::bind(&flags.web, DEFAULT_ADDRESS)?;
+    let gate = Gate::bind(&config.gate, &flags.web)?;
     let service = Service::start(&config)?;
     open_to_users(&mut server, &config.api)?;
     let access = Access::start(&config)?;
@@ -54,6 +56,7 @@ pub fn run(flags: &Flags) -> Result<()> {
         server.spawn(LIMITS, move |request| {
             route(books.clone(), api.clone(), prefix.clone(), request.into_parts().0)
         })?;
+        gate.spawn(&config, &access).await?;
         let _ = sd_notify::notify(&[NotifyState::Ready]);
         tokio::select! {
             _ = terminate.recv() => {}

@@ -1,6 +1,7 @@
 //! The configuration file, parsed once into valid types. `docs/configuration.md` lists the keys.
 
 mod cluster;
+mod gate;
 mod server;
 mod site;
 #[cfg(test)]
@@ -13,6 +14,7 @@ use std::time::Duration;
 
 use clap::Args;
 pub use cluster::{Cli, Cluster};
+pub use gate::{Backend, Door, Gate, Strategy};
 use joulebook_common::duration::PromDuration;
 use joulebook_common::yaml::{self, Node, Result, Section, Variables};
 pub(crate) use server::read_time_zone;
@@ -56,6 +58,7 @@ pub struct Config {
     pub updaters: Vec<Arc<Updater>>,
     pub enhancers: Vec<Arc<Definition>>,
     pub clusters: Vec<Cluster>,
+    pub gate: Gate,
 }
 
 impl Config {
@@ -70,8 +73,6 @@ impl Config {
     }
 
     fn read(root: &mut Section) -> Result<Self> {
-        // CEEMS's load balancer may share the file.
-        root.node("ceems_lb");
         let name = match (root.node("server"), root.node("ceems_api_server")) {
             (Some(server), Some(_)) => {
                 return Err(server.error("this is another name for `ceems_api_server`: give one"));
@@ -95,11 +96,13 @@ impl Config {
             read_list(root, "enhancers", |id, entry| Definition::read(id, entry).map(Arc::new))?;
         // A misspelt `sites` or `updaters` is the cause of what the clusters would complain of.
         root.node("clusters");
+        root.node("ceems_lb");
         root.refuse_unknown()?;
         let clusters = read_list(root, "clusters", |id, cluster| {
             Cluster::read(id, cluster, &data, &sites, &updaters, &enhancers)
         })?;
-        Ok(Self { data, admin, api, sites, updaters, enhancers, clusters })
+        let gate = root.section("ceems_lb", |gate| Gate::read(gate, &clusters))?;
+        Ok(Self { data, admin, api, sites, updaters, enhancers, clusters, gate })
     }
 }
 

@@ -106,6 +106,8 @@ fn each_fault_is_placed_and_explained() {
         ("currency: eur", "currency: $", "sites[0].currency", "three-letter"),
         ("provider: owid", "provider: oracle", "carbon[1].provider", "one of owid, fixed"),
         ("id: pods", "id: cpu", "clusters[2].id", "earlier entry"),
+        ("id: 'cpu'", "id: gpu", "ceems_lb.backends[0]", "no entry of `clusters`"),
+        ("round-robin", "random", "ceems_lb.strategy", "least-connection"),
         ("id: pods", "id: my pods", "clusters[2].id", "only letters"),
         ("manager: slurm", "manger: slurm", "clusters[0].manger", "`manager`"),
         ("manager: k8s", "manager: nomad", "clusters[2].manager", "one of slurm"),

@@ -207,7 +207,11 @@ pub(crate) fn any_of(texts: &[impl AsRef<str>]) -> String {
 
 /// Matches the series of these nodes, with or without a domain after their names.
 pub(crate) fn hosts_matcher(hosts: &[String]) -> String {
-    format!(r"hostname=~`({})(\..*)?`", any_of(hosts))
+    format!("hostname=~`{}`", hosts_pattern(hosts))
+}
+
+pub(crate) fn hosts_pattern(hosts: &[impl AsRef<str>]) -> String {
+    format!(r"({})(\..*)?", any_of(hosts))
 }
 
 /// As Go prints it, such as `15m0s`, but with no fraction, which PromQL would refuse.
