@@ -207,3 +207,46 @@ fn set_custom(job: &mut Job, name: &str, value: &Value) -> Result<()> {
     job.set_custom(name, whole.map_or_else(|| value.clone(), |number| (number as i64).into()));
     Ok(())
 }
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    use super::*;
+    use crate::enhancers::job::{MAX_COLUMNS, MAX_NAME_BYTES, MAX_VALUE_BYTES};
+
+    fn any_row() -> impl Strategy<Value = Vec<(String, Value)>> {
+        let known = proptest::sample::select(Vec::from_iter(SPELLINGS.keys().cloned()));
+        let name = prop_oneof![1 => known, 20 => "(Cust_)?.{0,40}"];
+        let value =
+            prop_oneof![".{0,200}".prop_map(Value::from), any::<f64>().prop_map(Value::from)];
+        proptest::collection::vec((name, value), 0..60)
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig {
+            cases: 64,
+            rng_seed: RngSeed::Fixed(5),
+            failure_persistence: None,
+            ..ProptestConfig::default()
+        })]
+
+        #[test]
+        fn any_answer_stays_within_the_limits_and_an_echo_changes_nothing(row in any_row()) {
+            let mut jobs = [Job::default()];
+            jobs[0].figures.elapsed = 1500;
+            let row: Map<_, _> = row.into_iter().chain([(ROW.to_owned(), 0.into())]).collect();
+            read(&mut jobs, &serde_json::to_vec(&row).unwrap()).unwrap();
+            let made = jobs[0].enhanced.clone();
+            prop_assert!(made.custom.len() <= MAX_COLUMNS);
+            for (name, value) in &made.custom {
+                prop_assert!(name.len() <= MAX_NAME_BYTES);
+                prop_assert!(value.as_str().is_none_or(|text| text.len() <= MAX_VALUE_BYTES));
+            }
+            let echo = write(&jobs).unwrap();
+            read(&mut jobs, &echo).unwrap();
+            prop_assert_eq!((&jobs[0].enhanced, &jobs[0].refusal), (&made, &None));
+        }
+    }
+}
