@@ -54,14 +54,10 @@ fn late_readings_replace_an_enhancers_energy_and_it_runs_again() {
 #[test]
 fn an_operator_adds_breaks_and_mends_an_enhancer_while_the_server_runs() {
     let begin = jiff::Timestamp::now().as_second() * 1000 - 6 * MINUTE;
-    let jobs = [1, 3].map(|minute| {
-        Job::new(
-            minute,
-            0,
-            begin + i64::from(minute) * MINUTE..begin + i64::from(minute + 1) * MINUTE,
-        )
-    });
-    let cluster = Cluster::new("alpha", 1, begin, jobs.into());
+    // They are running, so the scheduler reports them however long the steps below take.
+    let jobs =
+        [(1, 0), (3, 1)].map(|(id, node)| Job::new(id, node, begin + MINUTE..begin + 600 * MINUTE));
+    let cluster = Cluster::new("alpha", 2, begin, jobs.into());
     let config = json!({
         "server": {"data": {"update_interval": "1s"}},
         "clusters": [{"id": "hpc", "manager": "slurm", "cli": {"path": cluster.slurm.path()}}],
