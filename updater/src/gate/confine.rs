@@ -3,11 +3,9 @@
 //! A term is safe whenever the engine evaluates it. Either its labels name the run, or `@` fixes
 //! what it reads, or a condition on `time()` hides it while it could read another run's samples.
 
-use promql_parser::util::escape_string;
-
 use super::claim::{Claims, Family, Span, overlap};
 use super::refusal::{Refusal, Result};
-use super::selector::{JOB_LABEL, Selector, equal};
+use super::selector::{JOB_LABEL, Selector, equal, like};
 use super::window::{Times, readings};
 use crate::accounting::{Millis, Window, seconds};
 
@@ -171,9 +169,8 @@ impl<'a> Confiner<'a> {
         let claims = selector.ids.iter().map(claim).collect::<Result<Vec<_>>>()?;
         let family = selector.family();
         let jobs = claims.into_iter().map(move |(id, claim)| {
-            let matcher =
-                |(label, pattern): (_, String)| format!("{label}=~\"{}\"", escape_string(&pattern));
-            let matchers = claim.patterns(family).into_iter().map(matcher);
+            let patterns = claim.patterns(family);
+            let matchers = patterns.iter().map(|(label, pattern)| like(label, pattern));
             Target {
                 selector: selector.text([equal(JOB_LABEL, id)].into_iter().chain(matchers)),
                 spans: (family != Family::Counter).then(|| claim.spans(family)),

@@ -167,7 +167,7 @@ impl Printer<'_> {
         let selector = Selector::new(asked, JOB_LABEL)?;
         // Series that differ in their names alone make functions fail, even those that are hidden.
         if selector.metric.is_none() {
-            return Err(Refusal::forbidden(format!("{asked} must name one metric")));
+            return Err(Refusal::forbidden(format!("{} must name one metric", selector.text([]))));
         }
         Ok((selector, self.moment(&asked.at, &asked.offset, times)?))
     }
@@ -254,6 +254,7 @@ mod tests {
             (r#"a{uuid=~"1|"}"#, "does not list your jobs"),
             (r#"a{uuid=~"1.*"}"#, "does not list your jobs"),
             (r#"a{uuid=~"(1)|(3)"}"#, "does not list your jobs"),
+            (r#"a{uuid!~"3"}"#, "does not list your jobs"),
             (r#"a{uuid!="3"}"#, "does not list your jobs"),
             (r#"a{UUID="1"}"#, "does not list your jobs"),
             (r#"a{b='uuid="1"'} # uuid="1""#, "does not list your jobs"),
@@ -285,6 +286,13 @@ mod tests {
             assert!(rewritten(&nested(MAX_DEPTH)).is_ok());
             assert!(rewritten(&nested(500)).unwrap_err().reason.contains("nested 100 deep"));
         }
+    }
+
+    #[test]
+    fn patterns_reach_the_engine_as_they_are_and_are_not_compiled() {
+        let query = "# it's\ngrid{a=~`\\w{9999}`, b !~ # \"\n 'x\\'=~#', c=\"=~\", d!=\"\"}";
+        let expected = r#"({__name__="grid",a=~"\\w{9999}",b!~"x'=~#",c="=~",d!="",uuid=""})"#;
+        assert_eq!(rewritten(query).unwrap(), expected);
     }
 
     #[test]

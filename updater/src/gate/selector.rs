@@ -5,15 +5,18 @@ use std::collections::BTreeSet;
 use joulebook_common::series::{
     UNIT_ACCOUNTED, UNIT_CPU, UNIT_END, UNIT_ENERGY, UNIT_GPU_BUSY, UNIT_MEMORY, UNIT_MEMORY_PEAK,
 };
-use promql_parser::label::{METRIC_NAME, MatchOp, Matcher};
+use promql_parser::label::{Labels, METRIC_NAME, MatchOp, Matcher};
 use promql_parser::parser::{Expr, VectorSelector};
+use promql_parser::util::escape_string;
 
 use super::claim::Family;
 use super::refusal::{Refusal, Result};
-use crate::sampling::template::parse_promql;
+use crate::sampling::template::{parse_promql, quote_after};
 
 pub const JOB_LABEL: &str = "uuid";
 const CLUSTER_LABEL: &str = "ceems_id";
+/// In a tree from [`parse`], it begins the value of what was `=~` or `!~`.
+const PATTERN: char = '\u{1}';
 const COUNTERS: [&str; 7] =
     [UNIT_ENERGY, UNIT_ACCOUNTED, UNIT_CPU, UNIT_MEMORY, UNIT_MEMORY_PEAK, UNIT_GPU_BUSY, UNIT_END];
 
@@ -33,12 +36,13 @@ impl Selector {
         let name = selector.name.iter().map(|name| Matcher::new(MatchOp::Equal, METRIC_NAME, name));
         let mut this = Self { metric: None, ids: BTreeSet::new(), matchers: Vec::new() };
         for matcher in name.chain(selector.matchers.matchers.iter().cloned()) {
-            if matcher.name == METRIC_NAME && matcher.op == MatchOp::Equal {
+            let is_exact = matcher.op == MatchOp::Equal && !matcher.value.starts_with(PATTERN);
+            if matcher.name == METRIC_NAME && is_exact {
                 this.metric.get_or_insert_with(|| matcher.value.clone());
             }
             match listed(&matcher).filter(|_| matcher.name == job_label && this.ids.is_empty()) {
                 Some(ids) => this.ids = ids,
-                None => this.matchers.push(matcher.to_string()),
+                None => this.matchers.push(printed(&matcher)),
             }
         }
         Ok(this)
@@ -62,16 +66,25 @@ pub fn equal(label: &str, value: &str) -> String {
     Matcher::new(MatchOp::Equal, label, value).to_string()
 }
 
+pub fn like(label: &str, pattern: &str) -> String {
+    printed(&Matcher::new(MatchOp::Equal, label, &format!("{PATTERN}{pattern}")))
+}
+
+fn printed(matcher: &Matcher) -> String {
+    let Some(pattern) = matcher.value.strip_prefix(PATTERN) else { return matcher.to_string() };
+    let operator = if matcher.op == MatchOp::Equal { "=~" } else { "!~" };
+    format!("{}{operator}\"{}\"", Labels::new(vec![&matcher.name]), escape_string(pattern))
+}
+
 /// The values of `="a"`, `=~"a|b"` or, as Grafana writes it, `=~"(a|b\[1\])"`.
 fn listed(matcher: &Matcher) -> Option<BTreeSet<String>> {
-    let text = matcher.value.as_str();
-    let values: BTreeSet<String> = match matcher.op {
-        MatchOp::Equal => [text.to_owned()].into(),
-        MatchOp::Re(_) => {
+    let values: BTreeSet<String> = match matcher.value.strip_prefix(PATTERN) {
+        _ if matcher.op != MatchOp::Equal => return None,
+        None => [matcher.value.clone()].into(),
+        Some(text) => {
             let list = text.strip_prefix('(').and_then(|rest| rest.strip_suffix(')'));
             list.unwrap_or(text).split('|').map(literal).collect::<Option<_>>()?
         }
-        MatchOp::NotEqual | MatchOp::NotRe(_) => return None,
     };
     (!values.contains("")).then_some(values)
 }
@@ -90,8 +103,31 @@ fn literal(pattern: &str) -> Option<String> {
 
 pub fn parse(text: &str) -> Result<Expr> {
     // The parser panics on a duration such as `1e30`.
-    let parsed = std::panic::catch_unwind(|| parse_promql(text));
+    let parsed = std::panic::catch_unwind(|| parse_promql(&with_marked_patterns(text)));
     parsed.unwrap_or_else(|_| Err("not valid PromQL".into())).map_err(Refusal::bad)
+}
+
+/// The parser would compile each regular expression, and a dozen bytes of one can take megabytes.
+/// So they become marked strings, which only the engine reads as patterns.
+fn with_marked_patterns(text: &str) -> String {
+    let (mut marked, mut rest) = (String::new(), text.chars());
+    let (mut quote, mut is_pattern) = (None, false);
+    while let Some(next) = rest.next() {
+        match (quote, next) {
+            (None, '#') => marked.extend(rest.find(|&letter| letter == '\n')),
+            (None, '~') if marked.ends_with(['=', '!']) => {
+                marked.extend(marked.ends_with('!').then_some('='));
+                is_pattern = true;
+            }
+            (Some('"' | '\''), '\\') => marked.extend([next].into_iter().chain(rest.next())),
+            _ => marked.push(next),
+        }
+        quote = quote_after(quote, next);
+        if quote.is_some() && std::mem::take(&mut is_pattern) {
+            marked.push(PATTERN);
+        }
+    }
+    marked
 }
 
 /// A selector with nothing around it.

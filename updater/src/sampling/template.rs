@@ -131,7 +131,7 @@ fn without_raw_strings(text: &str) -> String {
 }
 
 /// The quote of the string that is open after the character `next`.
-fn quote_after(quote: Option<char>, next: char) -> Option<char> {
+pub(crate) fn quote_after(quote: Option<char>, next: char) -> Option<char> {
     match quote {
         Some(quote) => (quote != next).then_some(quote),
         None => "\"'`".contains(next).then_some(next),
