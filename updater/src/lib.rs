@@ -10,9 +10,12 @@ pub mod gate;
 pub mod grid;
 pub mod pricing;
 pub mod queries;
+pub mod recompute;
 pub mod sampling;
 pub mod sources;
+pub mod statements;
 pub mod store;
+pub mod tariffs;
 pub mod tsdb;
 pub mod update;
 

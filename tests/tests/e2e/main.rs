@@ -1,6 +1,7 @@
 //! Tests through the real programs. They share one binary, since each takes seconds to link.
 
 mod api;
+mod billing;
 mod demo;
 mod enhancers;
 mod exporter;

@@ -2,15 +2,18 @@
 
 mod check;
 mod enhancer;
+mod explain;
 pub mod format;
 mod groups;
 mod jobs;
 mod period;
+mod recompute;
 mod reconcile;
 mod run;
 mod serve;
 mod serve_flags;
-mod table;
+mod statements;
+pub mod table;
 mod update;
 
 use std::io::{self, Write};
@@ -45,6 +48,14 @@ enum Command {
     /// List, try and trace a site's own rules for its jobs
     #[command(subcommand)]
     Enhancer(enhancer::Command),
+    /// Show the working behind a job's figures
+    Explain(explain::Flags),
+    /// Price and enhance stored jobs again, by the present configuration
+    Recompute(recompute::Flags),
+    /// Freeze a month's statement for each project
+    Close(statements::CloseFlags),
+    /// List closed statements, or print them again
+    Statement(statements::PrintFlags),
     /// Run a command as a job, and print its energy, emissions and cost
     Run(run::Flags),
 }
@@ -74,6 +85,10 @@ fn run(command: Command) -> Result<ExitCode> {
         Command::Jobs(flags) => jobs::run(&flags)?,
         Command::Reconcile(flags) => reconcile::run(&flags)?,
         Command::Enhancer(command) => enhancer::run(&command)?,
+        Command::Explain(flags) => explain::run(&flags)?,
+        Command::Recompute(flags) => recompute::run(&flags)?,
+        Command::Close(flags) => statements::close(&flags)?,
+        Command::Statement(flags) => statements::print(&flags)?,
         Command::Run(flags) => return Ok(run::run(&flags)),
     }
     Ok(ExitCode::SUCCESS)

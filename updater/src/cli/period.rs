@@ -4,7 +4,7 @@ use anyhow::{Context, Result, ensure};
 use jiff::tz::TimeZone;
 use jiff::{Timestamp, civil};
 
-use crate::accounting::{DAY, Window};
+use crate::accounting::{DAY, Millis, Window};
 
 #[derive(clap::Args)]
 pub struct PeriodFlags {
@@ -25,6 +25,17 @@ impl PeriodFlags {
 
     /// Without `--endtime` the period is open, so that a clock that runs ahead hides nothing.
     pub fn resolve(&self, now: Timestamp, zone: &TimeZone) -> Result<Window> {
+        let (start, end) = self.given(now, zone)?;
+        let start = start.unwrap_or(end.unwrap_or(now.as_millisecond()) - DAY);
+        Ok(Window { start, end: end.unwrap_or(Timestamp::MAX.as_millisecond()) })
+    }
+
+    /// The start and the end, without defaults.
+    pub fn given(
+        &self,
+        now: Timestamp,
+        zone: &TimeZone,
+    ) -> Result<(Option<Millis>, Option<Millis>)> {
         let time = |flag: &str, text: &Option<String>| {
             let parsed = text.as_deref().map(|text| {
                 parse(text.trim(), now, zone).map(|time| time.as_millisecond()).with_context(|| {
@@ -34,10 +45,8 @@ impl PeriodFlags {
             parsed.transpose()
         };
         let (start, end) = (time("starttime", &self.starttime)?, time("endtime", &self.endtime)?);
-        let start = start.unwrap_or(end.unwrap_or(now.as_millisecond()) - DAY);
-        let end = end.unwrap_or(Timestamp::MAX.as_millisecond());
-        ensure!(start <= end, "--starttime is after --endtime");
-        Ok(Window { start, end })
+        ensure!(end.is_none() || start <= end, "--starttime is after --endtime");
+        Ok((start, end))
     }
 }
 

@@ -113,7 +113,12 @@ fn find_all<T>(
     Ok(found)
 }
 
-fn find<T>(node: &Node, list: &str, all: &[Arc<T>], id: fn(&T) -> &str) -> Result<Arc<T>> {
+pub(super) fn find<T>(
+    node: &Node,
+    list: &str,
+    all: &[Arc<T>],
+    id: fn(&T) -> &str,
+) -> Result<Arc<T>> {
     let wanted = node.text()?.trim();
     all.iter().find(|entry| id(entry) == wanted).cloned().ok_or_else(|| {
         let nearest = nearest(wanted, all.iter().map(|entry| id(entry)));

@@ -4,10 +4,12 @@ mod cluster;
 mod gate;
 mod server;
 mod site;
+mod tariff;
 #[cfg(test)]
 mod tests;
 mod updater;
 
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
@@ -19,6 +21,7 @@ use joulebook_common::duration::PromDuration;
 use joulebook_common::yaml::{self, Node, Result, Section, Variables};
 pub(crate) use server::read_time_zone;
 pub use server::{Admin, Api, Backup, Data, Grafana, Socket};
+pub use tariff::Tariffs;
 pub use updater::{Batch, Purge, Query, Updater};
 
 use crate::enhancers::Definition;
@@ -59,6 +62,8 @@ pub struct Config {
     pub enhancers: Vec<Arc<Definition>>,
     pub clusters: Vec<Cluster>,
     pub gate: Gate,
+    /// By site.
+    tariffs: BTreeMap<String, Tariffs>,
 }
 
 impl Config {
@@ -70,6 +75,11 @@ impl Config {
     /// Reads `text` as the contents of `file`.
     pub fn parse(text: &str, file: &Path) -> anyhow::Result<Self> {
         Ok(yaml::parse(text, file)?.section(Self::read)?)
+    }
+
+    pub fn tariffs_of(&self, site: &Site) -> &Tariffs {
+        static NONE: Tariffs = Tariffs::new();
+        self.tariffs.get(&site.id).unwrap_or(&NONE)
     }
 
     fn read(root: &mut Section) -> Result<Self> {
@@ -97,12 +107,14 @@ impl Config {
         // A misspelt `sites` or `updaters` is the cause of what the clusters would complain of.
         root.node("clusters");
         root.node("ceems_lb");
+        let tariffs = root.items("tariffs");
         root.refuse_unknown()?;
         let clusters = read_list(root, "clusters", |id, cluster| {
             Cluster::read(id, cluster, &data, &sites, &updaters, &enhancers)
         })?;
         let gate = root.section("ceems_lb", |gate| Gate::read(gate, &clusters))?;
-        Ok(Self { data, admin, api, sites, updaters, enhancers, clusters, gate })
+        let tariffs = tariff::read(tariffs, &sites)?;
+        Ok(Self { data, admin, api, sites, updaters, enhancers, clusters, gate, tariffs })
     }
 }
 

@@ -77,12 +77,6 @@ impl Enhancements {
 /// Call it once a unit has its other figures.
 pub(super) fn overlay(unit: &mut Unit) {
     unit.settled &= !unit.enhancement.is_queued;
-    if let Some((cost, currency)) = &unit.enhancement.cost {
-        unit.metrics.entry("total_cost".to_owned()).or_default().insert("tariff".to_owned(), *cost);
-        if !currency.is_empty() {
-            unit.currency.get_or_insert_with(|| currency.clone());
-        }
-    }
 }
 
 /// Reads runs' figures as they are without enhancers.

@@ -8,17 +8,20 @@ use jiff::tz::TimeZone;
 use joulebook_common::source::Component;
 use rusqlite::Connection;
 
+use super::charges;
 use super::records::{self, Record};
 use super::unit::Unit;
 use super::units::{Reader, Slots};
 use crate::accounting::{Millis, SlotEnergy, millijoules, timestamp};
 use crate::store::expired::DayUsage;
+use crate::tariffs::Usage;
 
 pub struct OldRun {
     pub id: i64,
     pub job_id: String,
     pub end: Millis,
     pub days: Vec<(Date, DayUsage)>,
+    pub usage: Usage,
 }
 
 /// Up to `limit` of a cluster's runs that ended before `before`.
@@ -33,8 +36,9 @@ pub fn oldest_runs(
     records::each_oldest(db, cluster, before, limit, |run, mut unit| {
         let slots = reader.add_figures(&run, &mut unit)?;
         let end = unit.ended_at_ts.unwrap_or(before);
+        let usage = charges::usage(&run, &unit, &slots);
         let days = by_day(&mut reader, (&run, &unit), slots, end, zone)?;
-        runs.push(OldRun { id: run.id, job_id: unit.uuid, end, days });
+        runs.push(OldRun { id: run.id, job_id: unit.uuid, end, days, usage });
         Ok(())
     })?;
     Ok(runs)

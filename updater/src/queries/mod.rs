@@ -1,7 +1,10 @@
 //! Every question that is asked of the job database.
 
+mod billable;
+mod charges;
 mod enhanced;
 mod expiring;
+mod explain;
 mod figures;
 mod filter;
 mod footprint;
@@ -16,8 +19,11 @@ mod selection;
 mod unit;
 mod units;
 
+pub use billable::{Billable, Billables, Headlines};
+pub use charges::{Charge, Reason};
 pub use enhanced::{Enhancement, PlainFigures};
 pub use expiring::oldest_runs;
+pub use explain::{Explanation, explain, job_label};
 pub use figures::Basis;
 pub use filter::{Filter, When};
 pub use lifetimes::{Lifetime, lifetimes, sees_every_run};

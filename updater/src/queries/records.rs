@@ -23,7 +23,9 @@ const RUNS: &str = "
         (SELECT text FROM names WHERE id = qos),
         (SELECT text FROM names WHERE id = exit_code),
         (SELECT text FROM names WHERE id = scheduler_source),
-        clusters.since
+        clusters.since,
+        (SELECT text FROM names WHERE id = gpu_type),
+        (SELECT text FROM names WHERE id = reservation)
     FROM enhanced_runs AS runs CROSS JOIN clusters ON clusters.id = cluster";
 
 const ALIVE: &str = "
@@ -44,6 +46,8 @@ pub struct Record {
     /// When the cluster's books begin.
     pub since: Millis,
     pub suspended: Millis,
+    pub gpu_type: String,
+    pub reservation: String,
     pub own_energy: Option<Millijoules>,
     pub own_source: Option<Source>,
 }
@@ -93,8 +97,12 @@ pub fn each_oldest(
 }
 
 pub fn one(db: &Connection, run: i64) -> Result<Option<(Record, Unit)>> {
+    one_in(db, run, &TimeZone::UTC)
+}
+
+pub fn one_in(db: &Connection, run: i64, zone: &TimeZone) -> Result<Option<(Record, Unit)>> {
     let sql = format!("{RUNS} WHERE runs.id = ?");
-    db.first(&sql, [run], |row| Ok((record(row)?, unit(row, &TimeZone::UTC)?)))
+    db.first(&sql, [run], |row| Ok((record(row)?, unit(row, zone)?)))
 }
 
 fn record(row: &Row) -> rusqlite::Result<Record> {
@@ -104,6 +112,8 @@ fn record(row: &Row) -> rusqlite::Result<Record> {
         scheduler_read_until: row.get(4)?,
         since: row.get(30)?,
         suspended: row.get(11)?,
+        gpu_type: row.get(31)?,
+        reservation: row.get(32)?,
         own_energy: row.get(12)?,
         own_source: row.get::<_, String>(29)?.parse().ok(),
     })

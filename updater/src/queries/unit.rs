@@ -8,6 +8,7 @@ use utoipa::openapi::{ObjectBuilder, RefOr, Schema};
 use utoipa::{PartialSchema, ToSchema};
 
 use super::Basis;
+use super::charges::Charge;
 use super::enhanced::Enhancement;
 use super::footprint::Footprint;
 use crate::sampling::Field;
@@ -91,6 +92,12 @@ pub struct Unit {
     pub factors: Vec<Factor>,
     #[serde(flatten)]
     pub enhancement: Enhancement,
+    /// The parts of `total_cost.tariff`, or what keeps it from being known.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub charges: Vec<Charge>,
+    /// Its end, or the last news of it.
+    #[serde(skip)]
+    pub counted_until: i64,
     /// Whether any of its energy is from the exporters' counters.
     #[serde(skip)]
     pub has_readings: bool,

@@ -2,6 +2,7 @@
 
 use std::collections::hash_map::Entry;
 use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::rc::Rc;
 
 use anyhow::Result;
 use jiff::tz::TimeZone;
@@ -22,6 +23,7 @@ use crate::accounting::{
 };
 use crate::store::factors::{self, Factor, PRICED_AT_MOST};
 use crate::store::{Select, cursors, series};
+use crate::tariffs::Schedule;
 
 /// How long after a run's end its last readings are awaited.
 const AWAIT_READINGS: Millis = DAY;
@@ -59,7 +61,7 @@ struct Counted {
 }
 
 pub(super) struct Reader<'a> {
-    db: &'a Connection,
+    pub db: &'a Connection,
     /// By cluster. One that is absent has no engine.
     readings_until: HashMap<i64, Millis>,
     factors: HashMap<(i64, Slot), Vec<Factor>>,
@@ -67,14 +69,18 @@ pub(super) struct Reader<'a> {
     scraped: Option<HashMap<String, Millis>>,
     pub enhancements: Enhancements,
     footprints: Footprints,
+    /// By cluster.
+    pub tariffs: HashMap<i64, Rc<Schedule>>,
 }
 
 impl<'a> Reader<'a> {
     pub fn new(db: &'a Connection) -> Result<Self> {
         let readings_until = cursors::readings_until(db)?;
         let enhancements = Enhancements::new(db)?;
+        let tariffs = HashMap::new();
         Ok(Self {
             db,
+            tariffs,
             readings_until,
             factors: HashMap::new(),
             scraped: None,
@@ -122,6 +128,8 @@ impl<'a> Reader<'a> {
         let slots = self.add_energy(run, unit, counted, Window { start, end }, lost_readings)?;
         self.footprints.complete(self.db, run.cluster, &slots, unit)?;
         enhanced::overlay(unit);
+        unit.counted_until = end;
+        self.add_charges(run, unit, &slots)?;
         Ok(slots)
     }
 

@@ -39,7 +39,7 @@ const ADD_USAGE: &str = "
         cost_millionths = coalesce(cost_millionths + ?9, cost_millionths, ?9)";
 
 /// A cluster's runs that ended before this have been deleted.
-pub(super) fn until(db: &Connection, cluster: i64) -> Result<Option<Millis>> {
+pub fn until(db: &Connection, cluster: i64) -> Result<Option<Millis>> {
     let sql = "SELECT expired_until FROM clusters WHERE id = ?";
     Ok(db.first(sql, [cluster], |row| row.get(0))?.flatten())
 }

@@ -1,4 +1,4 @@
-//! The job database: one SQLite file, with one writer.
+//! The job database: one SQLite file, with one updater.
 
 pub mod backup;
 pub mod cursors;
@@ -15,9 +15,12 @@ pub mod members;
 pub mod node_slots;
 pub mod node_types;
 mod open;
+pub mod recomputes;
 pub mod runs;
 pub mod sampled;
 pub mod series;
+pub mod statements;
+pub mod tariffs;
 pub mod tasks;
 
 use std::collections::HashMap;
@@ -31,28 +34,56 @@ use rusqlite::{Connection, OptionalExtension, Params, Row, Transaction, Transact
 
 pub use open::{FILE_NAME, exists, open_for_reading};
 
-/// The database, open for writing. Threads take turns; no other process can open it so.
+/// The database, open for writing. Threads take turns; no other updater can open it.
 pub struct Store {
     connection: Mutex<Connection>,
     path: PathBuf,
-    _lock: open::Lock,
+    _lock: Option<open::Lock>,
 }
 
 impl Store {
     /// Creates the folder and the database where they are missing.
     pub fn open(folder: &Path) -> Result<Self> {
         let (connection, lock) = open::open_for_writing(folder)?;
-        Ok(Self { connection: Mutex::new(connection), path: folder.join(FILE_NAME), _lock: lock })
+        Ok(Self {
+            connection: Mutex::new(connection),
+            path: folder.join(FILE_NAME),
+            _lock: Some(lock),
+        })
+    }
+
+    /// Takes turns with the updater, if one runs. Keep transactions short.
+    pub fn open_beside_updater(folder: &Path) -> Result<Self> {
+        let connection = Mutex::new(open::open_beside_updater(folder)?);
+        Ok(Self { connection, path: folder.join(FILE_NAME), _lock: None })
+    }
+
+    /// Makes each later transaction outlast a power cut, as what cannot be read again must.
+    pub fn make_durable(&self) -> Result<()> {
+        Ok(self.connection().pragma_update(None, "synchronous", "FULL")?)
     }
 
     /// Stores all that `work` writes, or none of it. Keep slow calls out of it.
     pub fn write<T>(&self, work: impl FnOnce(&mut Writer) -> Result<T>) -> Result<T> {
+        self.transact(work, |db| db.commit())
+    }
+
+    /// Like [`Self::write`], but stores nothing.
+    pub fn rehearse<T>(&self, work: impl FnOnce(&mut Writer) -> Result<T>) -> Result<T> {
+        self.transact(work, |db| db.rollback())
+    }
+
+    fn transact<T>(
+        &self,
+        work: impl FnOnce(&mut Writer) -> Result<T>,
+        end: fn(Transaction) -> rusqlite::Result<()>,
+    ) -> Result<T> {
         let mut connection = self.connection();
         let attempt = || {
             let db = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
             let mut writer = Writer { db, names: HashMap::new() };
             let outcome = work(&mut writer)?;
-            writer.db.commit()?;
+            end(writer.db)?;
             anyhow::Ok(outcome)
         };
         attempt().with_context(|| format!("cannot write {}", self.path.display()))

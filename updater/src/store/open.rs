@@ -16,7 +16,7 @@ const LOCK_NAME: &str = "joulebook.lock";
 const APPLICATION_ID: i32 = 0x4a6f_756c;
 
 /// Each takes the database one version on. A released one never changes.
-const MIGRATIONS: [&str; 7] = [
+const MIGRATIONS: [&str; 8] = [
     include_str!("migrations/1.sql"),
     include_str!("migrations/2.sql"),
     include_str!("migrations/3.sql"),
@@ -24,6 +24,7 @@ const MIGRATIONS: [&str; 7] = [
     include_str!("migrations/5.sql"),
     include_str!("migrations/6.sql"),
     include_str!("migrations/7.sql"),
+    include_str!("migrations/8.sql"),
 ];
 
 /// Keeps a second updater out.
@@ -56,6 +57,15 @@ pub(super) fn open_for_writing(folder: &Path) -> Result<(Connection, Lock)> {
     create_private(&path)?;
     let connection = connect(&path, OpenFlags::SQLITE_OPEN_READ_WRITE).and_then(migrate);
     Ok((connection.with_context(|| format!("cannot open {}", path.display()))?, lock))
+}
+
+/// For a command that writes a little while an updater may hold the lock.
+pub(super) fn open_beside_updater(folder: &Path) -> Result<Connection> {
+    // Only an updater brings the layout up to date.
+    open_for_reading(folder)?;
+    let path = folder.join(FILE_NAME);
+    let connection = connect(&path, OpenFlags::SQLITE_OPEN_READ_WRITE).and_then(migrate);
+    connection.with_context(|| format!("cannot open {}", path.display()))
 }
 
 /// A connection that can read while an updater writes.

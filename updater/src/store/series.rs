@@ -112,12 +112,16 @@ pub fn unreported_jobs(
 /// Gives a series' energy slot by slot.
 pub fn slots(db: &Connection, series: i64, mut take: impl FnMut(Slot, SlotEnergy)) -> Result<()> {
     db.each("SELECT day, slots FROM series_days WHERE series = ?", [series], |row| {
-        let (day, Packed::<Day>(slots)): (i64, _) = row.try_into()?;
-        for (index, host, gpu) in slots {
-            take(Slot(day * Slot::PER_DAY + i64::from(index)), SlotEnergy { host, gpu });
-        }
+        unpack_day(row.get(0)?, row.get(1)?, &mut take);
         Ok(())
     })
+}
+
+/// Gives the slots in a row of `series_days`.
+pub(crate) fn unpack_day(day: i64, slots: Packed<Day>, mut take: impl FnMut(Slot, SlotEnergy)) {
+    for (index, host, gpu) in slots.0 {
+        take(Slot(day * Slot::PER_DAY + i64::from(index)), SlotEnergy { host, gpu });
+    }
 }
 
 impl Writer<'_> {

@@ -117,6 +117,7 @@ impl Books {
                     since,
                 )?;
             }
+            writer.adopt_tariffs(config, now)?;
             Ok(ids)
         })?;
         Ok(Self { config: config.clone(), store, cluster_ids, enhanced: Default::default() })

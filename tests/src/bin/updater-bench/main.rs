@@ -1,6 +1,7 @@
 //! Measures the updater's CPU, memory and disk, and what it costs Prometheus.
 //! `docs/performance.md` has the results. The arguments name the parts to run; by default, all.
 
+mod billing;
 mod cycles;
 mod engine;
 mod fleet;
@@ -14,12 +15,13 @@ use anyhow::{Context, Result};
 
 type Part = fn() -> Result<()>;
 
-const PARTS: [(&str, Part); 6] = [
+const PARTS: [(&str, Part); 7] = [
     ("intake", intake::against_a_plain_insert),
     ("backlog", intake::long_backlog),
     ("prometheus-2", engine::on_version_2),
     ("prometheus-3", engine::on_version_3),
     ("cycles", cycles::run),
+    ("billing", billing::run),
     ("sizing", sizing::run),
 ];
 
@@ -28,6 +30,7 @@ fn main() -> Result<()> {
     match arguments.as_slice() {
         [] => PARTS.iter().try_for_each(|(_, run)| run()),
         [word, config, now] if word == measure::UPDATE => measure::update_here(config, now),
+        [word, config] if word == billing::RECOMPUTE => billing::recompute_here(config),
         names => names.iter().try_for_each(|name| {
             let part = PARTS.iter().find(|(known, _)| known == name);
             let known = PARTS.map(|(name, _)| name).join(", ");

@@ -81,7 +81,7 @@ fn read_optional(
     section.node(key).map(|node| read_dated(node, bounds, zone)).transpose()
 }
 
-fn read_from(section: &mut Section, zone: &TimeZone) -> Result<Option<Millis>> {
+pub(super) fn read_from(section: &mut Section, zone: &TimeZone) -> Result<Option<Millis>> {
     let Some(node) = section.node("from") else { return Ok(None) };
     let moment = read_moment(node, zone).ok().flatten();
     let moment = moment

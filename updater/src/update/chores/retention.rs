@@ -5,6 +5,7 @@ use anyhow::Result;
 use crate::accounting::{DAY, Millis};
 use crate::config::Cluster;
 use crate::queries::oldest_runs;
+use crate::statements;
 use crate::store::{cursors, enhancer_queue, grid, tasks};
 use crate::update::Books;
 
@@ -22,6 +23,7 @@ pub fn expire(books: &Books, cluster: &Cluster, readers: &[i64], limit: Millis) 
         let queried_until = tasks::done_until(db, readers)?;
         let limit = limit.min(enhancer_queue::earliest_end(db, id)?.unwrap_or(limit));
         let limit = limit.min(grid::first_unanswered(db, id)?.unwrap_or(limit));
+        let limit = statements::retention_limit(db, &cluster.site, limit)?;
         Ok(read_until.map(|read_until| limit.min(read_until.min(queried_until) - DAY)))
     })?;
     let Some(before) = before else { return Ok(()) };
@@ -29,6 +31,11 @@ pub fn expire(books: &Books, cluster: &Cluster, readers: &[i64], limit: Millis) 
         let expired = books.store.write(|writer| {
             let runs =
                 oldest_runs(writer.connection(), id, before, BATCH, &cluster.site.time_zone)?;
+            statements::keep_charges(
+                writer,
+                (id, &cluster.site),
+                runs.iter().map(|run| &run.usage),
+            )?;
             for run in &runs {
                 writer.expire_run(run.id, &run.job_id, &run.days)?;
             }

@@ -1,0 +1,121 @@
+//! The working behind a run's figures.
+
+use std::collections::BTreeMap;
+
+use anyhow::{Context, Result};
+use jiff::tz::TimeZone;
+use joulebook_common::source::Component;
+use rusqlite::{Connection, params};
+use serde::Serialize;
+
+use super::records;
+use super::unit::Unit;
+use super::units::{Reader, Slots};
+use crate::access::Viewer;
+use crate::accounting::{Counter, Millis, kilowatt_hours, seconds};
+use crate::store::factors::Factor;
+use crate::store::{Select, series};
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Explanation {
+    #[serde(flatten)]
+    pub unit: Unit,
+    pub suspended_seconds: f64,
+    pub nodes: Vec<NodeWorking>,
+    pub slots: Vec<SlotWorking>,
+}
+
+/// One series.
+#[derive(Clone, Debug, Serialize)]
+pub struct NodeWorking {
+    pub hostname: String,
+    /// By meter.
+    pub it_energy_kwh: BTreeMap<&'static str, f64>,
+    pub accounted_seconds: f64,
+    pub scrape_gap_seconds: f64,
+    pub is_final: bool,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct SlotWorking {
+    pub start_ts: Millis,
+    pub host_it_kwh: f64,
+    pub gpu_it_kwh: f64,
+    /// With PUE.
+    pub energy_kwh: f64,
+    pub emissions_gms: Option<f64>,
+    pub electricity_cost: Option<f64>,
+    pub factors: Vec<Factor>,
+}
+
+/// Each run of a job, in order of start. `job` is its `uuid` or its `display_id`.
+pub fn explain(
+    db: &Connection,
+    viewer: &Viewer,
+    job: &str,
+    cluster: Option<&str>,
+    zone: &TimeZone,
+) -> Result<Vec<Explanation>> {
+    let _snapshot = db.unchecked_transaction()?;
+    let visible = viewer.runs(db)?;
+    let find = |column: &str| {
+        let sql = format!(
+            "SELECT runs.id FROM enhanced_runs AS runs CROSS JOIN clusters ON clusters.id = cluster
+             WHERE {column} = ?1 AND clusters.name = coalesce(?2, clusters.name) AND {visible}
+             ORDER BY started"
+        );
+        db.all(&sql, params![job, cluster], |row| row.get::<_, i64>(0))
+    };
+    let mut runs = find("job_id")?;
+    if runs.is_empty() {
+        runs = find("display_id")?;
+    }
+    let mut reader = Reader::new(db)?;
+    runs.into_iter().map(|run| explain_run(db, &mut reader, run, zone)).collect()
+}
+
+/// A run's job id as users know it.
+pub fn job_label(db: &Connection, run: i64) -> Result<String> {
+    let sql = "SELECT coalesce(display_id, job_id) FROM runs WHERE id = ?";
+    db.first(sql, [run], |row| row.get(0))?.context("the run is gone")
+}
+
+fn explain_run(
+    db: &Connection,
+    reader: &mut Reader,
+    id: i64,
+    zone: &TimeZone,
+) -> Result<Explanation> {
+    let (run, mut unit) = records::one_in(db, id, zone)?.context("the run is gone")?;
+    let mut slots = Vec::new();
+    for (slot, energy) in reader.add_figures(&run, &mut unit)? {
+        let totals = reader.price(run.cluster, &Slots::from([(slot, energy)]))?;
+        slots.push(SlotWorking {
+            start_ts: slot.start(),
+            host_it_kwh: kilowatt_hours(energy.host),
+            gpu_it_kwh: kilowatt_hours(energy.gpu),
+            energy_kwh: totals.energy(Component::Host) + totals.energy(Component::Gpu),
+            emissions_gms: totals.headline_emissions(),
+            electricity_cost: totals.cost().map(|(cost, _)| cost),
+            factors: reader.factors(run.cluster, slot)?.to_vec(),
+        });
+    }
+    let mut nodes = Vec::new();
+    for series in series::of_run(db, &unit.uuid, id)? {
+        let sql = "SELECT hostname FROM ledgers WHERE id = ?";
+        let energy = |(counter, energy)| match counter {
+            Counter::Energy(source) => Some((source.name(), kilowatt_hours(energy))),
+            _ => None,
+        };
+        let accounted = series.counters.sum(|counter| matches!(counter, Counter::Accounted(_)));
+        nodes.push(NodeWorking {
+            hostname: db.first(sql, [series.ledger], |row| row.get(0))?.unwrap_or_default(),
+            it_energy_kwh: series.counters.iter().filter_map(energy).collect(),
+            accounted_seconds: seconds(accounted.unwrap_or(0)),
+            scrape_gap_seconds: seconds(series.gap),
+            is_final: series.ended,
+        });
+    }
+    nodes.sort_by(|a, b| a.hostname.cmp(&b.hostname));
+    Ok(Explanation { unit, suspended_seconds: seconds(run.suspended), nodes, slots })
+}

@@ -1,0 +1,104 @@
+//! Each project's bill for a month. `docs/billing.md` describes them.
+//!
+//! A line is what the books now give for its [`Key`], rounded, less what earlier statements have
+//! billed for that key. So whatever changes a closed month is billed once, in the next to be closed.
+
+mod close;
+mod draft;
+mod month;
+mod retention;
+#[cfg(test)]
+mod tests;
+pub mod text;
+
+use std::collections::BTreeMap;
+
+pub use close::{Closing, Request, close};
+pub use draft::{Draft, draft};
+pub use month::{Calendar, Month};
+pub use retention::{keep_charges, retention_limit};
+use serde::{Deserialize, Serialize};
+
+use crate::queries::Reason;
+use crate::tariffs::{Account, Currency, Item, Quantity};
+
+/// What one line sums.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Key {
+    pub project: String,
+    /// Of the use.
+    pub month: Month,
+    pub cluster: i64,
+    pub account: Account,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Billed {
+    pub quantity: Quantity,
+    /// In the currency's minor unit.
+    pub amount: i64,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Statement {
+    /// `None` in a draft.
+    pub number: Option<i64>,
+    pub site: String,
+    pub project: String,
+    pub month: Month,
+    pub period_start: String,
+    pub period_end: String,
+    pub closed_at: Option<String>,
+    pub runs: u64,
+    /// With PUE.
+    pub energy_kwh: Option<f64>,
+    pub emissions_gms: Option<f64>,
+    pub lines: Vec<Line>,
+    /// The sums of `lines`, by currency.
+    pub totals: Vec<Total>,
+    /// The cost of electricity that the tariff does not pass on. It is in no total.
+    pub not_charged: Vec<Line>,
+    pub notes: Vec<Note>,
+    /// Whether it was closed in spite of an obstacle.
+    pub forced: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Line {
+    pub month: Month,
+    pub adjustment: bool,
+    pub cluster_id: String,
+    #[serde(flatten)]
+    pub reason: Reason,
+    pub amount: String,
+    pub amount_minor: i64,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Total {
+    pub currency: Currency,
+    pub amount: String,
+    pub amount_minor: i64,
+}
+
+/// What is missing from the month's figures, or uncertain in them.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Note {
+    pub item: Item,
+    pub quantity: f64,
+    pub unit: String,
+}
+
+pub fn totals<'a>(lines: impl IntoIterator<Item = &'a Line>) -> Vec<Total> {
+    let mut sums: BTreeMap<Currency, i64> = BTreeMap::new();
+    for line in lines {
+        let sum = sums.entry(line.reason.currency).or_default();
+        *sum = sum.saturating_add(line.amount_minor);
+    }
+    let total = |(currency, amount_minor): (Currency, i64)| Total {
+        currency,
+        amount: currency.decimal(amount_minor),
+        amount_minor,
+    };
+    sums.into_iter().map(total).collect()
+}
