@@ -21,6 +21,7 @@ declare -A PACKAGES=(
   [slurmctld]=slurmctld
   [slurmd]=slurmd
   [slurmdbd]=slurmdbd
+  [sqlite3]=sqlite3
   [systemd-socket-activate]=systemd
   [victoria-metrics]=victoria-metrics
 )

@@ -95,7 +95,11 @@ impl Call {
     pub fn period(&self) -> Result<Window> {
         let [from, to] = [FROM, TO].map(|bound| self.integer(bound).map(|time| time * SECOND));
         let end = to.or(from.map(|from| from + DAY)).unwrap_or(Timestamp::now().as_millisecond());
-        let period = Window { start: from.unwrap_or(end - DAY), end };
+        self.allow(Window { start: from.unwrap_or(end - DAY), end })
+    }
+
+    /// Fails on a period that runs backwards or is longer than `max_query`.
+    pub fn allow(&self, period: Window) -> Result<Window> {
         ensure!(period.length() >= 0, BadRequest("`from` is after `to`".into()));
         if let Some(longest) = self.api.config.api.max_query {
             ensure!(

@@ -14,6 +14,7 @@ pub mod members;
 mod placements;
 mod reconcile;
 mod records;
+pub mod run_sums;
 mod sampled;
 mod selection;
 mod unit;

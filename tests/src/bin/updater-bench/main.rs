@@ -1,6 +1,7 @@
 //! Measures the updater's CPU, memory and disk, and what it costs Prometheus.
 //! `docs/performance.md` has the results. The arguments name the parts to run; by default, all.
 
+mod api;
 mod billing;
 mod cycles;
 mod engine;
@@ -15,7 +16,7 @@ use anyhow::{Context, Result};
 
 type Part = fn() -> Result<()>;
 
-const PARTS: [(&str, Part); 7] = [
+const PARTS: [(&str, Part); 8] = [
     ("intake", intake::against_a_plain_insert),
     ("backlog", intake::long_backlog),
     ("prometheus-2", engine::on_version_2),
@@ -23,6 +24,7 @@ const PARTS: [(&str, Part); 7] = [
     ("cycles", cycles::run),
     ("billing", billing::run),
     ("sizing", sizing::run),
+    ("api", api::run),
 ];
 
 fn main() -> Result<()> {

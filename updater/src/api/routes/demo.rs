@@ -4,13 +4,13 @@ use anyhow::Result;
 use jiff::Timestamp;
 use rusqlite::Connection;
 use serde_json::{Value, json};
-use utoipa::ToSchema;
 
 use crate::accounting::{HOUR, timestamp};
 use crate::api::call::Call;
 use crate::api::reply::Reply;
 use crate::api::route::Route;
 use crate::queries::Unit;
+use crate::queries::run_sums::Usage;
 
 const USERS: [&str; 4] = ["demo-1", "demo-2", "demo-3", "demo-4"];
 const RUNS_EACH: usize = 5;
@@ -18,34 +18,23 @@ const RUNS_EACH: usize = 5;
 pub fn routes() -> Vec<Route> {
     vec![
         Route::new::<Unit>("/demo/units", "Made-up runs.", &[], units).open_to_anyone(),
-        Route::new::<DemoUsage>("/demo/usage", "Made-up usage.", &[], usage).open_to_anyone(),
+        Route::new::<Usage>("/demo/usage", "Made-up usage.", &[], usage).open_to_anyone(),
     ]
 }
 
-#[derive(serde::Serialize, ToSchema)]
-struct DemoUsage {
-    cluster_id: &'static str,
-    resource_manager: &'static str,
-    num_units: usize,
-    project: &'static str,
-    groupname: &'static str,
-    username: &'static str,
-    #[serde(flatten)]
-    #[schema(value_type = crate::queries::Metrics)]
-    metrics: Value,
-}
-
 fn usage(call: &Call, _: &Connection) -> Result<Reply> {
-    let usage = |username| DemoUsage {
-        cluster_id: "demo",
-        resource_manager: "slurm",
-        num_units: RUNS_EACH,
-        project: "demo",
-        groupname: "demo",
-        username,
-        metrics: metrics(RUNS_EACH as f64),
+    let usage = |user: &str| {
+        Ok(Usage {
+            cluster_id: "demo".into(),
+            resource_manager: "slurm".into(),
+            num_units: RUNS_EACH as u64,
+            project: "demo".into(),
+            username: user.into(),
+            metrics: serde_json::from_value(metrics(RUNS_EACH as f64))?,
+            ..Usage::default()
+        })
     };
-    Reply::rows(call, &USERS.map(usage))
+    Reply::rows(call, &USERS.into_iter().map(usage).collect::<Result<Vec<_>>>()?)
 }
 
 fn units(call: &Call, _: &Connection) -> Result<Reply> {

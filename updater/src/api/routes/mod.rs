@@ -5,10 +5,12 @@ mod demo;
 mod members;
 mod reconcile;
 mod units;
+mod usage;
 
 use super::route::Route;
 
 pub fn all() -> Vec<Route> {
-    let kinds = [units::routes(), members::routes(), reconcile::routes(), demo::routes()];
+    let kinds =
+        [units::routes(), usage::routes(), members::routes(), reconcile::routes(), demo::routes()];
     kinds.into_iter().flatten().collect()
 }

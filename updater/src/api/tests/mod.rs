@@ -3,6 +3,7 @@
 mod replies;
 mod roles;
 mod units;
+mod usage;
 
 use axum::http::{HeaderMap, Request};
 use joulebook_common::web_server::{Origin, Proof};

@@ -1,0 +1,74 @@
+//! The REST API, on a short past and on a long one.
+
+use std::process::{Command, Stdio};
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, ensure};
+use joulebook::accounting::{HOUR, SECOND};
+use joulebook_tests::api::ApiServer;
+use joulebook_tests::updater::Updater;
+use serde_json::json;
+
+use crate::{measure, past};
+
+const PAGES: usize = 31;
+const FIELDS: &str = "field=name&field=username&field=project&field=state&field=started_at_ts";
+const RECORDS: &str = "SELECT job_id, name, (SELECT text FROM names WHERE id = user),
+    (SELECT text FROM names WHERE id = project), (SELECT text FROM names WHERE id = state), started
+    FROM runs ORDER BY ended";
+
+pub fn run() -> Result<()> {
+    let config = json!({"server": {"admin": {"users": ["boss"]}, "web": {"socket": "none"}}});
+    let source = Updater::with_config(&config);
+    past::fill(&source.database())?;
+    let period = format!("from=0&to={}", (past::BEGIN + 200 * HOUR) / SECOND);
+    let mut shortest = None;
+    for times in [1, 10, 100] {
+        let (updater, jobs) = (Updater::with_config(&config), past::JOBS * times);
+        past::copy(&source.database(), &updater.database(), times)?;
+        let server = ApiServer::start(&updater, &[]);
+        let page = |_| fetch(&server, "user3", &format!("/api/v1/units?{period}&limit=100"), 100);
+        let mut pages = (0..PAGES).map(page).collect::<Result<Vec<_>>>()?;
+        pages.sort();
+        let median = pages[PAGES / 2];
+        let ratio = median.div_duration_f64(*shortest.get_or_insert(median));
+        println!(
+            "A page of 100 of one user's runs, with {jobs} stored: {median:.2?} ({ratio:.2}x)"
+        );
+        if times == 10 {
+            export(
+                &updater,
+                &server,
+                &format!("/api/v1/units/admin?{period}&sort=ended_at&format=csv"),
+                jobs,
+            )?;
+        }
+    }
+    past::report_disk(&source.database())
+}
+
+fn export(updater: &Updater, server: &ApiServer, path: &str, jobs: u32) -> Result<()> {
+    let (began, mut shell) = (Instant::now(), Command::new("sqlite3"));
+    shell.args(["-csv", "-readonly"]).arg(updater.database()).arg(RECORDS).stdout(Stdio::null());
+    ensure!(shell.status()?.success(), "sqlite3 failed");
+    println!("  sqlite3 dumps six columns of all in {:.2?}", began.elapsed());
+    let id = server.daemon.id();
+    for (what, path) in
+        [("those columns", &*format!("{path}&{FIELDS}")), ("the usual columns", path)]
+    {
+        let before = measure::cpu_of(id)?;
+        let time = fetch(server, "boss", path, jobs)?;
+        let (cpu, peak) = (measure::cpu_of(id)? - before, measure::status_kib(id, "VmHWM:")? >> 10);
+        println!("  CSV of {what}: {time:.2?}, {cpu:.2?} of CPU and {peak} MiB at most");
+    }
+    Ok(())
+}
+
+fn fetch(server: &ApiServer, user: &str, path: &str, rows: u32) -> Result<Duration> {
+    let began = Instant::now();
+    let mut reply =
+        server.request(user, path).timeout(Duration::from_mins(10)).send()?.error_for_status()?;
+    ensure!(reply.headers()["x-joulebook-rows"] == rows.to_string(), "{path} has other rows");
+    reply.copy_to(&mut std::io::sink())?;
+    Ok(began.elapsed())
+}
