@@ -120,6 +120,9 @@ fn each_run_comes_once_with_its_own_fields() {
         let [shrunk] = books.named("shrunk")[..] else { panic!("a resized job is one run") };
         assert_eq!(shrunk.end.unwrap().duration_since(shrunk.start).as_secs(), 6);
         assert_eq!((shrunk.nodes.as_str(), &*shrunk.state), ("node[1-2]", "COMPLETED"));
+        let start = shrunk.start.as_millisecond();
+        let life = joulebook::accounting::Window { start, end: start + 6000 };
+        assert_eq!(shrunk.resizes.mean(life, 2.0, |held| held.cpus.into()), 1.5);
     }
 }
 

@@ -6,6 +6,7 @@ mod counters;
 pub mod join;
 mod ledger;
 mod reading;
+mod resizes;
 mod slot;
 #[cfg(test)]
 mod tests;
@@ -14,6 +15,7 @@ pub use changes::{Changes, NodeSlot, SeriesChange, SlotEnergy};
 pub use counters::{Counter, Counters};
 pub use ledger::Ledger;
 pub use reading::{LedgerKey, Reading, SeriesKey, SeriesReading};
+pub use resizes::{Held, Resizes};
 pub use slot::{Slot, Window};
 
 /// A time or a duration in milliseconds.

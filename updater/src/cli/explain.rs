@@ -9,7 +9,7 @@ use super::format::{self, UNKNOWN, harmless};
 use super::table::Align::{Left, Right};
 use super::table::Table;
 use crate::access::Viewer;
-use crate::accounting::timestamp;
+use crate::accounting::{Held, timestamp};
 use crate::config::ConfigFlags;
 use crate::queries::{Explanation, Unit, explain};
 use crate::statements::text;
@@ -72,6 +72,10 @@ fn write_heading(out: &mut impl Write, run: &Explanation) -> io::Result<()> {
         "held",
         format!("nodes {}, cores {}, GPUs {}, memory {memory}", held.nodes, held.cpus, held.gpus),
     )?;
+    for part in &run.allocations {
+        let (Held { nodes, cpus, gpus, .. }, time) = (part.held, part.seconds);
+        line("resized", format!("nodes {nodes}, cores {cpus}, GPUs {gpus} for {time} s"))?;
+    }
     let meters = unit.source.as_ref().zip(unit.basis);
     line("meters", meters.map_or("none".into(), |(source, basis)| format!("{source} ({basis})")))?;
     let [any, measured] = [unit.coverage, unit.measured_coverage]

@@ -171,6 +171,9 @@ impl Summary {
         parts.extend(
             sums.electricity_cost.iter().map(|(currency, cost)| format::money(*cost, currency)),
         );
+        let charge =
+            |(currency, cost): (&String, &f64)| format::money(*cost, currency) + " by tariff";
+        parts.extend(sums.tariff_cost.iter().map(charge));
         for (count, remark) in [
             (sums.runs_modelled, "modelled"),
             (sums.runs_without_energy, "without readings"),

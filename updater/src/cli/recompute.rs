@@ -68,6 +68,7 @@ fn as_json(report: &Report) -> Value {
     json!({
         "cluster_id": report.cluster_id, "resumed": report.resumed,
         "changed_slots": report.changed_slots, "changed_tariffs": report.changed_tariffs,
+        "changed_node_types": report.changed_node_types,
         "runs": report.runs, "changed_runs": report.changed_runs, "failed_runs": report.failed_runs,
         "before": figures(&report.before), "after": figures(&report.after),
         "changed_columns": report.changed_columns, "examples": Value::from_iter(examples),
@@ -83,6 +84,9 @@ fn write_report(out: &mut impl Write, report: &Report) -> io::Result<()> {
         "Cluster {cluster_id}{resumed}: other figures for {changed_runs} of {runs} runs"
     )?;
     writeln!(out, "Other factors in {changed_slots} slots; {tariffs} tariffs")?;
+    if report.changed_node_types {
+        writeln!(out, "Other node types for embodied carbon")?;
+    }
     for (column, count) in &report.changed_columns {
         writeln!(out, "Another {} for {count} runs", harmless(column))?;
     }

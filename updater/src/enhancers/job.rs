@@ -6,7 +6,7 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use serde_json::Value;
 use strum::{EnumCount, VariantArray};
 
-use crate::accounting::{Millijoules, Millis};
+use crate::accounting::{Millijoules, Millis, Resizes};
 
 /// What stands before the name of each column that an enhancer adds.
 pub const CUSTOM_PREFIX: &str = "Cust_";
@@ -83,6 +83,7 @@ pub struct Facts {
 #[derive(Clone, Debug, Default, Hash)]
 pub struct Figures {
     pub elapsed: Millis,
+    pub resizes: Resizes,
     /// Without PUE.
     pub energy: Option<Millijoules>,
     pub energy_source: Option<String>,

@@ -9,7 +9,7 @@ use serde_json::{Map, Value};
 use strum::VariantArray;
 
 use super::{CUSTOM_PREFIX, Field, Job, Supplied, Supplier};
-use crate::accounting::seconds;
+use crate::accounting::{Held, Window, seconds};
 
 /// Tells which job a line of the output is of.
 const ROW: &str = "Row";
@@ -33,10 +33,7 @@ const COLUMNS: &[(&str, Get)] = &[
     ("NodeList", |job| job.facts.node_list.as_str().into()),
     ("Submit", |job| job.facts.queued.map(|queued| seconds(job.facts.start - queued)).into()),
     ("Start", |job| seconds(job.facts.start).into()),
-    ("End", |job| {
-        let so_far = job.facts.start + job.facts.suspended + job.figures.elapsed;
-        seconds(job.facts.end.unwrap_or(so_far)).into()
-    }),
+    ("End", |job| seconds(life(job).end).into()),
     ("Running", |job| job.facts.end.is_none().into()),
     ("Wait_Time", |job| job.facts.queued.map(seconds).into()),
     ("Execution_Time", |job| seconds(job.figures.elapsed).into()),
@@ -46,8 +43,8 @@ const COLUMNS: &[(&str, Get)] = &[
     ("Allocated_Memory", |job| job.facts.memory_bytes.into()),
     ("Allocated_GPU", |job| job.facts.gpus.into()),
     ("Billing", |job| job.facts.billing.into()),
-    ("Core_hours", |job| hours(job, job.facts.cpus).into()),
-    ("GPU_hours", |job| hours(job, job.facts.gpus).into()),
+    ("Core_hours", |job| hours(job, job.facts.cpus, |held| held.cpus).into()),
+    ("GPU_hours", |job| hours(job, job.facts.gpus, |held| held.gpus).into()),
     ("MaxRSS", |job| job.figures.peak_memory_bytes.into()),
     ("Energy", |job| joules(job).into()),
     ("Power", |job| joules(job).map(|joules| joules / seconds(job.figures.elapsed)).into()),
@@ -58,8 +55,14 @@ const COLUMNS: &[(&str, Get)] = &[
     ("Cost", |job| job.enhanced.cost.into()),
 ];
 
-fn hours(job: &Job, held: u32) -> f64 {
-    f64::from(held) * (seconds(job.figures.elapsed) / 3600.0)
+fn life(Job { facts, figures, .. }: &Job) -> Window {
+    let so_far = facts.start + facts.suspended + figures.elapsed;
+    Window { start: facts.start, end: facts.end.unwrap_or(so_far) }
+}
+
+fn hours(job: &Job, usual: u32, count: fn(Held) -> u32) -> f64 {
+    let mean = job.figures.resizes.mean(life(job), usual.into(), |held| count(held).into());
+    mean * (seconds(job.figures.elapsed) / 3600.0)
 }
 
 fn joules(job: &Job) -> Option<f64> {

@@ -43,7 +43,7 @@ impl NodeTypes {
     pub fn grams(
         &self,
         nodes: &str,
-        (cpus, gpus): (u32, u32),
+        (cpus, gpus): (f64, f64),
         start: Millis,
         elapsed: Millis,
     ) -> Option<f64> {
@@ -56,8 +56,8 @@ impl NodeTypes {
             per_gpu_hour += node.grams_per_gpu_hour;
         }
         (capacity > 0.0).then(|| {
-            let of_nodes = per_hour * (f64::from(cpus) / capacity).min(1.0);
-            let of_gpus = f64::from(gpus) * per_gpu_hour / f64::max(gpu_nodes, 1.0);
+            let of_nodes = per_hour * (cpus / capacity).min(1.0);
+            let of_gpus = gpus * per_gpu_hour / f64::max(gpu_nodes, 1.0);
             (of_nodes + of_gpus) * elapsed as f64 / HOUR as f64
         })
     }
@@ -96,13 +96,13 @@ mod tests {
             node_type("g1", None, 48.0, 5.0),
         ];
         let named = NodeTypes::new(types.clone());
-        assert_eq!(named.grams("C01.example.org", (16, 0), 0, 2 * HOUR), Some(16.0));
-        assert_eq!(named.grams("c01", (16, 0), 1000, 2 * HOUR), Some(32.0));
-        assert_eq!(named.grams("c02,g1", (64, 2), 0, HOUR), Some(50.0));
-        assert_eq!(named.grams("c02", (128, 0), 0, HOUR), Some(32.0));
-        assert_eq!(named.grams("c[04-05]", (2, 0), 0, HOUR), None);
-        assert_eq!(named.grams("", (2, 0), 0, HOUR), None);
+        assert_eq!(named.grams("C01.example.org", (16.0, 0.0), 0, 2 * HOUR), Some(16.0));
+        assert_eq!(named.grams("c01", (16.0, 0.0), 1000, 2 * HOUR), Some(32.0));
+        assert_eq!(named.grams("c02,g1", (64.0, 2.0), 0, HOUR), Some(50.0));
+        assert_eq!(named.grams("c02", (128.0, 0.0), 0, HOUR), Some(32.0));
+        assert_eq!(named.grams("c[04-05]", (2.0, 0.0), 0, HOUR), None);
+        assert_eq!(named.grams("", (2.0, 0.0), 0, HOUR), None);
         types.insert(0, node_type("", None, 8.0, 0.0));
-        assert_eq!(NodeTypes::new(types).grams("c[04-05]", (128, 0), 0, HOUR), Some(40.0));
+        assert_eq!(NodeTypes::new(types).grams("c[04-05]", (128.0, 0.0), 0, HOUR), Some(40.0));
     }
 }

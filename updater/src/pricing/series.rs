@@ -119,7 +119,7 @@ impl Series {
         (last.span.end > slot.start() - STAND_IN_FOR).then_some(last)
     }
 
-    fn during(&self, window: Window) -> impl Iterator<Item = &Value> {
+    pub fn during(&self, window: Window) -> impl Iterator<Item = &Value> {
         let later = self.0.range(window.start + 1..).map(|(_, value)| value);
         later.take_while(move |value| value.span.start < window.end)
     }

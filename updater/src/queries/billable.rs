@@ -15,7 +15,7 @@ use serde::{Deserialize, Serialize};
 use super::figures::Coverage;
 use super::units::Reader;
 use super::{charges, records};
-use crate::accounting::{Counter, Counters, Slot, Window};
+use crate::accounting::{Counter, Counters, Held, Resizes, Slot, Window};
 use crate::store::{Packed, Select, enhanced, factors, series};
 use crate::tariffs::{Currency, Headline, Subject, Usage};
 
@@ -150,10 +150,13 @@ impl Billables {
             subject: self.subject(db, names)?,
             life: Window { start, end: end.unwrap_or(start) },
             suspended: number(3)?,
-            nodes: number(4)?.try_into()?,
-            cpus: number(5)?.try_into()?,
-            gpus: number(6)?.try_into()?,
-            memory_bytes: integer(row, 7)?.filter(|&bytes| bytes > 0),
+            held: Held {
+                nodes: number(4)?.try_into()?,
+                cpus: number(5)?.try_into()?,
+                gpus: number(6)?.try_into()?,
+                memory_bytes: integer(row, 7)?.filter(|&bytes| bytes > 0),
+            },
+            resizes: Resizes::default(),
             slots: Vec::with_capacity(8),
             is_estimate: false,
             is_partial: false,
@@ -161,7 +164,7 @@ impl Billables {
         };
         Ok(Partial {
             run: Billable { id, usage, is_unsettled: false, is_runaway: false },
-            is_plain: end.is_some(),
+            is_plain: end.is_some() && number(21)? == 0,
             series: None,
             counters: Counters::default(),
             hosts: HashSet::new(),
@@ -220,13 +223,14 @@ impl Partial {
     fn into_plain(mut self) -> Result<Billable, i64> {
         let usage = &mut self.run.usage;
         let seen = self.hosts.len() as u32 + u32::from(self.has_one_host);
-        if !self.is_plain || usage.slots.is_empty() || seen < usage.nodes {
+        if !self.is_plain || usage.slots.is_empty() || seen < usage.held.nodes {
             return Err(self.run.id);
         }
         let is_modelled = |(of, _)| matches!(of, Counter::Energy(source) if source.is_estimate());
         usage.is_estimate = self.counters.iter().any(is_modelled);
         usage.is_partial =
-            Coverage::of(&self.counters, seen, usage.nodes, usage.life.length(), false).any < 1.0;
+            Coverage::of(&self.counters, seen, usage.held.nodes, usage.life.length(), false).any
+                < 1.0;
         Ok(self.run)
     }
 }
@@ -250,7 +254,7 @@ fn query(has_enhancers: bool) -> String {
              CASE WHEN series.ended AND NOT {is_queued} THEN series.id END, sources,
              CASE WHEN nodes > 1 THEN
                  cgroup_host || ' ' || (SELECT hostname FROM ledgers WHERE ledgers.id = ledger) END,
-             day, slots, {cost}
+             day, slots, {cost}, runs.id IN (SELECT run FROM resizes)
          FROM {runs} AS runs
          LEFT JOIN series ON series.job_id = runs.job_id AND series.run = runs.id
          LEFT JOIN series_days ON series_days.series = series.id

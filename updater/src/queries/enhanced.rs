@@ -100,6 +100,7 @@ impl<'a> PlainFigures<'a> {
         let seconds = unit.metric("total_time_seconds", "walltime").unwrap_or_default();
         let figures = Figures {
             elapsed: (seconds * 1e3).round() as Millis,
+            resizes: record.resizes,
             energy,
             energy_source: unit.source,
             has_readings: unit.has_readings,

@@ -12,8 +12,10 @@ use super::charges;
 use super::records::{self, Record};
 use super::unit::Unit;
 use super::units::{Reader, Slots};
-use crate::accounting::{Millis, SlotEnergy, millijoules, timestamp};
+use crate::accounting::{Millis, SlotEnergy, Window, millijoules, timestamp};
+use crate::pricing::Kind;
 use crate::store::expired::DayUsage;
+use crate::store::factors::PRICED_AT_MOST;
 use crate::tariffs::Usage;
 
 pub struct OldRun {
@@ -56,11 +58,19 @@ fn by_day(
     for (&slot, &energy) in &slots {
         days.entry(date(slot.start())).or_default().insert(slot, energy);
     }
+    let millionths = |amount: f64| (amount * 1e6).round() as i64;
+    let mut embodied = BTreeMap::new();
+    if let Some(micrograms) = unit.footprint.embodied_gms.map(millionths) {
+        let life = Window { start: unit.started_at_ts.max(end - PRICED_AT_MOST), end };
+        for (slot, part) in life.spread(micrograms, life.start - 1) {
+            *embodied.entry(date(slot.start())).or_default() += part;
+            days.entry(date(slot.start())).or_default();
+        }
+    }
     let whole = reader.price(run.cluster, &slots)?;
     let has = |field| unit.metrics.contains_key(field);
     let (has_host, has_gpu) =
         (has("total_cpu_energy_usage_kwh"), has("total_gpu_energy_usage_kwh"));
-    let millionths = |amount: f64| (amount * 1e6).round() as i64;
     let mut usage = Vec::new();
     for (day, own) in days {
         let totals = reader.price(run.cluster, &own)?;
@@ -73,6 +83,10 @@ fn by_day(
             None => (day == date(end)).then_some(1.0),
         };
         let cost = totals.cost();
+        let allocated = |name| {
+            let time = unit.metric("total_time_seconds", name).filter(|_| day == date(end));
+            time.map_or(0, |seconds| (seconds * 1e3).round() as Millis)
+        };
         usage.push((
             day,
             DayUsage {
@@ -89,6 +103,10 @@ fn by_day(
                     .zip(share)
                     .map(|(grams, share)| millionths(grams * share)),
                 cost_millionths: cost.map(|(cost, _)| millionths(cost)),
+                market_based_micrograms: totals.grams(Kind::MarketCarbon).map(millionths),
+                embodied_micrograms: embodied.get(&day).copied(),
+                allocated_cpu: allocated("alloc_cputime"),
+                allocated_gpu: allocated("alloc_gputime"),
             },
         ));
     }

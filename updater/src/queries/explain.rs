@@ -12,7 +12,7 @@ use super::records;
 use super::unit::Unit;
 use super::units::{Reader, Slots};
 use crate::access::Viewer;
-use crate::accounting::{Counter, Millis, kilowatt_hours, seconds};
+use crate::accounting::{Counter, Held, Millis, Window, kilowatt_hours, seconds};
 use crate::store::factors::Factor;
 use crate::store::{Select, series};
 
@@ -21,8 +21,17 @@ pub struct Explanation {
     #[serde(flatten)]
     pub unit: Unit,
     pub suspended_seconds: f64,
+    /// Empty unless it was resized.
+    pub allocations: Vec<HeldWorking>,
     pub nodes: Vec<NodeWorking>,
     pub slots: Vec<SlotWorking>,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct HeldWorking {
+    pub seconds: f64,
+    #[serde(flatten)]
+    pub held: Held,
 }
 
 /// One series.
@@ -117,5 +126,9 @@ fn explain_run(
         });
     }
     nodes.sort_by(|a, b| a.hostname.cmp(&b.hostname));
-    Ok(Explanation { unit, suspended_seconds: seconds(run.suspended), nodes, slots })
+    let life = Window { start: unit.started_at_ts, end: unit.counted_until };
+    let parts = run.resizes.during(life, Held::default()).filter(|_| !run.resizes.is_empty());
+    let allocations =
+        parts.map(|(part, held)| HeldWorking { seconds: seconds(part.length()), held }).collect();
+    Ok(Explanation { unit, suspended_seconds: seconds(run.suspended), allocations, nodes, slots })
 }

@@ -1,6 +1,6 @@
 //! What stands beside a run's energy, emissions and cost.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 
 use anyhow::Result;
 use joulebook_common::source::Component;
@@ -62,7 +62,7 @@ impl Footprint {
 
 /// Adds what a run's totals do not give.
 pub(super) struct Footprints {
-    node_types: HashMap<i64, NodeTypes>,
+    node_types: HashMap<i64, BTreeMap<Millis, NodeTypes>>,
     has_provisional: bool,
 }
 
@@ -74,17 +74,19 @@ impl Footprints {
         })
     }
 
+    /// `held` is the mean of the run's CPUs and of its GPUs.
     pub fn complete(
         &self,
         db: &Connection,
         cluster: i64,
         slots: &Slots,
+        held: (f64, f64),
         unit: &mut Unit,
     ) -> Result<()> {
-        if let Some(types) = self.node_types.get(&cluster) {
+        let lists = self.node_types.get(&cluster);
+        if let Some((_, types)) = lists.and_then(|of| of.range(..=unit.started_at_ts).next_back()) {
             let seconds = unit.metric("total_time_seconds", "walltime").unwrap_or_default();
             let elapsed = (seconds * SECOND as f64).round() as Millis;
-            let held = (unit.allocation.cpus, unit.allocation.gpus);
             unit.footprint.embodied_gms =
                 types.grams(&unit.tags.nodelist, held, unit.started_at_ts, elapsed);
         }

@@ -8,8 +8,8 @@ use rusqlite::{Connection, Row};
 
 use super::unit::{Allocation, Tags, Unit};
 use crate::access::Viewer;
-use crate::accounting::{Millijoules, Millis, Window, timestamp};
-use crate::store::Select;
+use crate::accounting::{Millijoules, Millis, Resizes, Window, timestamp};
+use crate::store::{Packed, Select};
 
 const RUNS: &str = "
     SELECT runs.id, cluster, clusters.name, manager, clusters.read_until, job_id, display_id,
@@ -25,7 +25,8 @@ const RUNS: &str = "
         (SELECT text FROM names WHERE id = scheduler_source),
         clusters.since,
         (SELECT text FROM names WHERE id = gpu_type),
-        (SELECT text FROM names WHERE id = reservation)
+        (SELECT text FROM names WHERE id = reservation),
+        (SELECT allocations FROM resizes WHERE run = runs.id)
     FROM enhanced_runs AS runs CROSS JOIN clusters ON clusters.id = cluster";
 
 const ALIVE: &str = "
@@ -46,6 +47,7 @@ pub struct Record {
     /// When the cluster's books begin.
     pub since: Millis,
     pub suspended: Millis,
+    pub resizes: Resizes,
     pub gpu_type: String,
     pub reservation: String,
     pub own_energy: Option<Millijoules>,
@@ -124,6 +126,7 @@ fn record(row: &Row) -> rusqlite::Result<Record> {
         scheduler_read_until: row.get(4)?,
         since: row.get(30)?,
         suspended: row.get(11)?,
+        resizes: row.get::<_, Option<Packed<_>>>(33)?.map(|packed| packed.0).unwrap_or_default(),
         gpu_type: row.get(31)?,
         reservation: row.get(32)?,
         own_energy: row.get(12)?,

@@ -18,7 +18,7 @@ use super::sampled;
 use super::unit::{Allocation, Unit};
 use crate::access::Viewer;
 use crate::accounting::{
-    Counter, Counters, DAY, HOUR, Millijoules, Millis, SCRAPE_GAP, SECOND, Slot, SlotEnergy,
+    Counter, Counters, DAY, HOUR, Held, Millijoules, Millis, SCRAPE_GAP, SECOND, Slot, SlotEnergy,
     Window, kilowatt_hours, seconds,
 };
 use crate::store::factors::{self, Factor, PRICED_AT_MOST};
@@ -58,6 +58,29 @@ struct Counted {
     read_until: Option<Millis>,
     gap: Millis,
     peak_memory_bytes: Option<i64>,
+}
+
+/// What a run held, as a mean over its time.
+#[derive(Clone, Copy)]
+struct MeanHeld {
+    cpus: f64,
+    gpus: f64,
+    memory_bytes: f64,
+    /// Of the nodes of its largest allocation.
+    share_of_nodes: f64,
+}
+
+impl MeanHeld {
+    fn of(run: &Record, largest: &Allocation, life: Window) -> Self {
+        let mean = |usual, amount: fn(Held) -> f64| run.resizes.mean(life, usual, amount);
+        let nodes = f64::from(largest.nodes.max(1));
+        Self {
+            cpus: mean(largest.cpus.into(), |held| held.cpus.into()),
+            gpus: mean(largest.gpus.into(), |held| held.gpus.into()),
+            memory_bytes: mean(largest.mem as f64, |held| held.memory_bytes.unwrap_or(0) as f64),
+            share_of_nodes: mean(nodes, |held| held.nodes.into()) / nodes,
+        }
+    }
 }
 
 pub(super) struct Reader<'a> {
@@ -109,8 +132,9 @@ impl<'a> Reader<'a> {
         unit.settled = unit.ended_at_ts.is_some() && (is_final || !is_awaited);
         unit.scrape_gap_seconds = (counted.gap > 0).then(|| seconds(counted.gap));
         unit.peak_memory_bytes = counted.peak_memory_bytes;
-        add_times(unit, (end - start - run.suspended).max(0));
-        add_efficiency(unit, &counted, run.suspended);
+        let held = MeanHeld::of(run, &unit.allocation, Window { start, end });
+        add_times(unit, held, (end - start - run.suspended).max(0));
+        add_efficiency(unit, held, &counted, run.suspended);
 
         // A running job misses nothing while it is as fresh as the readings are.
         let due = unit.ended_at_ts.unwrap_or(match readings_until {
@@ -118,15 +142,16 @@ impl<'a> Reader<'a> {
             _ => last_seen,
         });
         let is_cut = counted.began_late || (counted.has_open_series && unit.ended_at_ts.is_some());
+        let on_a_node = ((due - start) as f64 * held.share_of_nodes) as Millis;
         let coverage =
-            Coverage::of(&counted.counters, seen, unit.allocation.nodes, due - start, is_cut);
+            Coverage::of(&counted.counters, seen, unit.allocation.nodes, on_a_node, is_cut);
         (unit.coverage, unit.measured_coverage) = (coverage.any, coverage.measured);
 
         // Time before the books began is not lost, and nor is a prolog's.
         let lost_readings =
             unit.settled && start >= run.since && (counted.has_open_series || !is_final);
         let slots = self.add_energy(run, unit, counted, Window { start, end }, lost_readings)?;
-        self.footprints.complete(self.db, run.cluster, &slots, unit)?;
+        self.footprints.complete(self.db, run.cluster, &slots, (held.cpus, held.gpus), unit)?;
         enhanced::overlay(unit);
         unit.counted_until = end;
         self.add_charges(run, unit, &slots)?;
@@ -252,32 +277,32 @@ fn spread(energy: Millijoules, life: Window, slots: &mut Slots) {
     }
 }
 
-fn add_times(unit: &mut Unit, elapsed: Millis) {
+fn add_times(unit: &mut Unit, held: MeanHeld, elapsed: Millis) {
     let whole = elapsed / SECOND;
     let days = if elapsed < DAY { String::new() } else { format!("{}-", elapsed / DAY) };
     unit.elapsed =
         format!("{days}{:02}:{:02}:{:02}", whole / 3600 % 24, whole / 60 % 60, whole % 60);
-    let Allocation { cpus, mem, gpus, .. } = unit.allocation;
-    let mebibytes = if mem > 0 { mem as f64 / f64::from(1 << 20) } else { 1.0 };
+    let MeanHeld { cpus, gpus, memory_bytes, .. } = held;
+    let mebibytes = if memory_bytes > 0.0 { memory_bytes / f64::from(1 << 20) } else { 1.0 };
     let weights = [
         ("walltime", 1.0),
-        ("alloc_cputime", cpus.into()),
+        ("alloc_cputime", cpus),
         ("alloc_cpumemtime", mebibytes),
-        ("alloc_gputime", gpus.into()),
-        ("alloc_gpumemtime", gpus.min(1).into()),
+        ("alloc_gputime", gpus),
+        ("alloc_gpumemtime", gpus.min(1.0)),
     ];
     unit.set("total_time_seconds", weights.map(|(name, weight)| (name, weight * seconds(elapsed))));
 }
 
 /// Use as a percentage of the allocation, over the time that was counted.
-fn add_efficiency(unit: &mut Unit, counted: &Counted, suspended: Millis) {
+fn add_efficiency(unit: &mut Unit, held: MeanHeld, counted: &Counted, suspended: Millis) {
     let Some(time) = counted.nodes.values().map(|node| node.0).max() else { return };
-    let Allocation { cpus, mem, gpus, .. } = unit.allocation;
+    let MeanHeld { cpus, gpus, memory_bytes, .. } = held;
     let active = (time - suspended).max(0) as f64;
     for (name, counter, held) in [
-        ("avg_cpu_usage", Counter::Cpu, f64::from(cpus) * active),
-        ("avg_cpu_mem_usage", Counter::Memory, mem as f64 / 1024.0 * seconds(time)),
-        ("avg_gpu_usage", Counter::GpuBusy, f64::from(gpus) * active),
+        ("avg_cpu_usage", Counter::Cpu, cpus * active),
+        ("avg_cpu_mem_usage", Counter::Memory, memory_bytes / 1024.0 * seconds(time)),
+        ("avg_gpu_usage", Counter::GpuBusy, gpus * active),
     ] {
         unit.set(
             name,

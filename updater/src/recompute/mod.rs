@@ -1,4 +1,4 @@
-//! Prices and enhances stored runs again, from the configuration and the database alone.
+//! Prices and enhances stored runs again, from the configuration, its files and the database.
 //!
 //! A cluster's factors and tariffs are set anew first. Then its runs are taken in chunks: enhanced,
 //! and priced by the old and by the new to tell what changed. A dry run does the same in
@@ -13,11 +13,14 @@ use anyhow::{Context, Result, anyhow, ensure};
 pub use report::{ChangedRun, Figures, Report};
 use rusqlite::Connection;
 use serde::{Deserialize, Serialize};
+use tracing::warn;
 
 use self::report::Pricer;
 use crate::accounting::{DAY, Millis, Slot, Window, timestamp};
 use crate::config::{Cluster, Config};
 use crate::enhancers::{self, Batch, Chain, Enhanced};
+use crate::grid::Http;
+use crate::pricing::{Grid, Site};
 use crate::queries::{Billables, Headlines};
 use crate::store::{
     Store, Writer, cursors, enhanced, expired, factors, open_for_reading, recomputes, tariffs,
@@ -87,6 +90,7 @@ struct Task<'a> {
     now: Millis,
     /// `None` where no enhancer has work to do or to take back.
     chain: Option<Chain>,
+    files: Grid,
 }
 
 impl<'a> Task<'a> {
@@ -114,7 +118,8 @@ impl<'a> Task<'a> {
         }
         let has_enhancers = !cluster.enhancers.is_empty() || enhanced::is_in_use(db)?;
         let chain = has_enhancers.then(|| Chain::open(cluster)).transpose()?;
-        Ok(Self { db, store, config, cluster, id, period, dry_run, now, chain })
+        let files = read_files(&cluster.site, now)?;
+        Ok(Self { db, store, config, cluster, id, period, dry_run, now, chain, files })
     }
 
     fn run(mut self, watcher: &dyn Fn(f64)) -> Result<Report> {
@@ -174,7 +179,7 @@ impl<'a> Task<'a> {
             let part =
                 Window { start: start.max(self.period.start), end: end.min(self.period.end) };
             self.write(|writer| {
-                let changed = writer.reprice(self.id, &self.cluster.site, part)?.len();
+                let changed = writer.reprice(self.id, &self.cluster.site, part, &self.files)?.len();
                 for &day in days {
                     headlines.of_day(writer.connection(), day)?;
                 }
@@ -184,6 +189,8 @@ impl<'a> Task<'a> {
         }
         let configured = self.config.tariffs_of(&self.cluster.site);
         let schedule = self.write(|writer| {
+            progress.report.changed_node_types |=
+                writer.set_node_types(self.id, &self.cluster.site.node_types, self.period)?;
             let stored = tariffs::schedule(writer.connection(), self.id)?;
             let schedule = writer.set_tariffs(self.id, configured, self.period)?;
             if schedule != stored {
@@ -269,6 +276,22 @@ impl<'a> Task<'a> {
         std::thread::sleep(std::time::Duration::from_millis(1));
         outcome
     }
+}
+
+/// The site's files may be new or corrected. Storing their values is left to the updater, which
+/// then also revises the slots outside the period.
+fn read_files(site: &Site, now: Millis) -> Result<Grid> {
+    let mut files = Grid::new();
+    for feed in &site.feeds {
+        let Some(path) = feed.source.path() else { continue };
+        if !path.exists() {
+            warn!("there is no {}: its stored values are used", path.display());
+            continue;
+        }
+        let values = feed.fetch(&mut Http::new(None, 0), Window { start: now, end: now }, now);
+        files.insert(feed.key.clone(), values.with_context(|| format!("provider {}", feed.key))?);
+    }
+    Ok(files)
 }
 
 /// Most of what enhancers change is nothing that a tariff asks about.

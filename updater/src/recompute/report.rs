@@ -20,6 +20,7 @@ pub struct Report {
     pub resumed: bool,
     pub changed_slots: u64,
     pub changed_tariffs: bool,
+    pub changed_node_types: bool,
     pub runs: u64,
     /// Those whose energy, emissions, electricity cost or tariff charge changed.
     pub changed_runs: u64,
@@ -105,8 +106,13 @@ impl Report {
     }
 
     pub(super) fn forget_runs(&mut self) {
-        let Self { changed_slots, changed_tariffs, .. } = *self;
-        *self = Self { changed_slots, changed_tariffs, ..Self::new(&self.cluster_id) };
+        let Self { changed_slots, changed_tariffs, changed_node_types, .. } = *self;
+        *self = Self {
+            changed_slots,
+            changed_tariffs,
+            changed_node_types,
+            ..Self::new(&self.cluster_id)
+        };
     }
 
     pub(super) fn add_run(

@@ -16,6 +16,7 @@ use joulebook_common::source::Source;
 use nix::unistd::User;
 
 use self::hostlist::Hostlist;
+use crate::accounting::{Held, Resizes};
 use crate::config::Cluster;
 
 /// One run of a job, as its scheduler tells it. Text that the scheduler does not give is empty.
@@ -55,7 +56,9 @@ pub struct Run {
     pub state: String,
     pub exit_code: String,
     pub nodes: Hostlist,
+    /// The largest, if it was resized.
     pub allocation: Allocation,
+    pub resizes: Resizes,
     /// The scheduler's name for its cluster: the `manager_cluster` label of the run's series.
     pub cluster_name: Option<String>,
     /// The scheduler's own figure. Give it only where it is this run's alone: whole, unshared nodes.
@@ -73,6 +76,13 @@ pub struct Allocation {
     pub gpus: u32,
     pub gpu_type: String,
     pub billing: Option<u64>,
+}
+
+impl From<&Allocation> for Held {
+    fn from(&Allocation { nodes, cpus, gpus, memory_bytes, .. }: &Allocation) -> Self {
+        let memory_bytes = memory_bytes.and_then(|bytes| bytes.try_into().ok());
+        Self { nodes, cpus, gpus, memory_bytes }
+    }
 }
 
 /// A user's place in a project.

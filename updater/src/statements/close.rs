@@ -54,6 +54,7 @@ pub fn close(config: &Config, site: &Site, request: Request, now: Millis) -> Res
         );
     }
     warnings.extend(unapplied_tariffs(&db, config, site, draft.period)?);
+    warnings.extend(late_beginnings(&db, site, draft.period)?);
     let last_number = stored::last_number(&db)?;
     drop(snapshot);
     if let Some(store) = store {
@@ -191,6 +192,20 @@ fn obstacles(
     }
     found.dedup();
     Ok(found)
+}
+
+fn late_beginnings(db: &Connection, site: &Site, period: Window) -> Result<Vec<String>> {
+    let mut warnings = Vec::new();
+    for (_, name) in stored::clusters_of(db, &site.id)? {
+        let since = cursors::cluster(db, &name)?.since;
+        if period.start < since && since < period.end {
+            warnings.push(format!(
+                "the books of cluster {name} begin at {}: the month's jobs that had ended by then are not billed",
+                local_time(since, site)
+            ));
+        }
+    }
+    Ok(warnings)
 }
 
 fn unapplied_tariffs(

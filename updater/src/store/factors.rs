@@ -10,7 +10,7 @@ use serde::Serialize;
 use super::{Select, Writer, grid};
 use crate::accounting::{DAY, Millis, Slot, Window};
 pub use crate::pricing::Kind;
-use crate::pricing::{Rate, Site};
+use crate::pricing::{Grid, Rate, Site};
 
 /// Nothing older is priced, so that a record with an absurd time costs little.
 pub const PRICED_AT_MOST: Millis = 3653 * DAY;
@@ -139,10 +139,16 @@ pub fn is_provisional(db: &Connection, cluster: i64, slots: RangeInclusive<Slot>
 }
 
 /// What [`Writer::reprice`] would change. It only reads.
-pub fn changes(db: &Connection, cluster: i64, site: &Site, period: Window) -> Result<Vec<Change>> {
+pub fn changes(
+    db: &Connection,
+    cluster: i64,
+    site: &Site,
+    period: Window,
+    newer: &Grid,
+) -> Result<Vec<Change>> {
     let mut changes = Vec::new();
     for (slots, part) in parts(stored_slots(db, cluster, period)?) {
-        let grid = grid::of_site(db, site, part)?;
+        let grid = grid::of_site_with(db, site, part, newer)?;
         for slot in slots.map(Slot) {
             let rates = site.rates(slot, &grid).into_iter();
             let after: Vec<Factor> = rates.filter_map(|rate| factor(site, rate)).collect();
@@ -201,23 +207,28 @@ impl Writer<'_> {
         let start = period.start.clamp(period.end - PRICED_AT_MOST, period.end);
         let (first, last) = (Slot::containing(start).0, Slot::containing(period.end).0);
         let (lowest, highest) = extent(&self.db, cluster)?.unwrap_or((first, first - 1));
-        self.set_slots(cluster, site, first..=lowest - 1)?;
-        self.set_slots(cluster, site, highest + 1..=last)
+        self.set_slots(cluster, site, first..=lowest - 1, &Grid::new())?;
+        self.set_slots(cluster, site, highest + 1..=last, &Grid::new())
     }
 
     /// Sets the stored factors of the slots that `period` touches anew, from the configuration and
-    /// the stored grid values. It needs no network. The changes are held in memory, about 3 MB
-    /// for a month, so take a long period in parts.
-    pub fn reprice(&mut self, cluster: i64, site: &Site, period: Window) -> Result<Vec<Change>> {
-        let changes = changes(&self.db, cluster, site, period)?;
+    /// the stored grid values, with `newer` ones laid over them. It needs no network. The changes
+    /// are held in memory, about 3 MB for a month, so take a long period in parts.
+    pub fn reprice(
+        &mut self,
+        cluster: i64,
+        site: &Site,
+        period: Window,
+        newer: &Grid,
+    ) -> Result<Vec<Change>> {
+        let changes = changes(&self.db, cluster, site, period, newer)?;
         // A new provider that has no values yet changes no factor, but needs its rows to get them.
-        self.set_slots(cluster, site, stored_slots(&self.db, cluster, period)?)?;
-        self.set_node_types(cluster, &site.node_types)?;
+        self.set_slots(cluster, site, stored_slots(&self.db, cluster, period)?, newer)?;
         Ok(changes)
     }
 
     pub fn set_factors(&mut self, cluster: i64, site: &Site, slot: Slot) -> Result<()> {
-        self.set_slots(cluster, site, slot.0..=slot.0)
+        self.set_slots(cluster, site, slot.0..=slot.0, &Grid::new())
     }
 
     /// Sets anew the provisional factors of `period`, and the final ones that `revision` changes.
@@ -269,11 +280,17 @@ impl Writer<'_> {
         self.revise_factors(cluster, site, period, None)
     }
 
-    fn set_slots(&mut self, cluster: i64, site: &Site, slots: RangeInclusive<i64>) -> Result<()> {
+    fn set_slots(
+        &mut self,
+        cluster: i64,
+        site: &Site,
+        slots: RangeInclusive<i64>,
+        newer: &Grid,
+    ) -> Result<()> {
         for (slots, part) in parts(slots) {
             let sql = "DELETE FROM factors WHERE cluster = ? AND slot BETWEEN ? AND ?";
             self.execute(sql, [cluster, *slots.start(), *slots.end()])?;
-            let grid = grid::of_site(&self.db, site, part)?;
+            let grid = grid::of_site_with(&self.db, site, part, newer)?;
             for slot in slots.map(Slot) {
                 for of_kind in site.rates(slot, &grid).chunk_by(|a, b| a.kind == b.kind) {
                     for (rank, rate) in (0..).zip(of_kind) {

@@ -30,6 +30,17 @@ pub fn of_site(db: &Connection, site: &Site, period: Window) -> Result<Grid> {
     site.feeds.iter().map(|feed| Ok((feed.key.clone(), series(db, &feed.key, margin)?))).collect()
 }
 
+/// Like [`of_site`], with `newer` values laid over the stored ones.
+pub fn of_site_with(db: &Connection, site: &Site, period: Window, newer: &Grid) -> Result<Grid> {
+    let mut grid = of_site(db, site, period)?;
+    let margin = Window { start: period.start - STAND_IN_FOR - BRIDGE, end: period.end + BRIDGE };
+    for (feed, series) in &mut grid {
+        let values = newer.get(feed).into_iter().flat_map(|newer| newer.during(margin));
+        values.for_each(|value| series.insert(value.clone()));
+    }
+    Ok(grid)
+}
+
 /// The values of `period`, and the neighbours that can bridge a gap in it.
 pub fn series(db: &Connection, feed: &str, period: Window) -> Result<Series> {
     let mut statement = db.prepare_cached(

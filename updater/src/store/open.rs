@@ -16,7 +16,7 @@ const LOCK_NAME: &str = "joulebook.lock";
 const APPLICATION_ID: i32 = 0x4a6f_756c;
 
 /// Each takes the database one version on. A released one never changes.
-const MIGRATIONS: [&str; 8] = [
+const MIGRATIONS: [&str; 9] = [
     include_str!("migrations/1.sql"),
     include_str!("migrations/2.sql"),
     include_str!("migrations/3.sql"),
@@ -25,6 +25,7 @@ const MIGRATIONS: [&str; 8] = [
     include_str!("migrations/6.sql"),
     include_str!("migrations/7.sql"),
     include_str!("migrations/8.sql"),
+    include_str!("migrations/9.sql"),
 ];
 
 /// Keeps a second updater out.

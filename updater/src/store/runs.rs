@@ -5,7 +5,7 @@ use std::collections::{BTreeSet, HashSet};
 use anyhow::Result;
 use rusqlite::params;
 
-use super::{Select, Writer};
+use super::{Packed, Select, Writer};
 use crate::accounting::Millis;
 use crate::sources::Run;
 
@@ -119,7 +119,10 @@ impl Writer<'_> {
             run.comment,
             run.alias,
         ];
-        self.execute(PUT, values)?;
+        let id = self.insert(PUT, values)?;
+        if !run.resizes.is_empty() {
+            self.execute("REPLACE INTO resizes VALUES (?, ?)", params![id, Packed(&run.resizes)])?;
+        }
         let unchanged = stored.is_some_and(|(_, (end, name, nodes, alias))| {
             (end, name, nodes.as_str(), &alias)
                 == (ended, manager_cluster, run.nodes.as_str(), &run.alias)

@@ -150,6 +150,7 @@ pub struct Rule {
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 struct Terms {
     is_matched: bool,
+    is_free: bool,
     /// In the order of [`Item::RATED`].
     rates: [Option<(u16, Rate)>; Item::RATED.len()],
     electricity: Option<u16>,
@@ -162,7 +163,7 @@ impl Tariff {
         for (index, rule) in (0..).zip(&self.rules).filter(|(_, rule)| subject.fits(rule)) {
             if rule.free {
                 let rates = [Some((index, Rate::default())), None, None, None, None];
-                return Terms { is_matched: true, rates, electricity: None };
+                return Terms { is_matched: true, is_free: true, rates, electricity: None };
             }
             terms.is_matched = true;
             for (term, item) in terms.rates.iter_mut().zip(&Item::RATED) {

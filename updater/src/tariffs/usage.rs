@@ -5,7 +5,7 @@ use std::rc::Rc;
 use serde::{Deserialize, Serialize};
 
 use super::{Currency, Item, Quantity, Rate, Schedule, Subject, Sum, Terms, UNIT, Version};
-use crate::accounting::{Millijoules, Millis, Slot, Window};
+use crate::accounting::{Held, Millijoules, Millis, Resizes, Slot, Window};
 use crate::store::factors::{Factor, Kind, Status};
 
 /// The factors of a slot that bills use.
@@ -53,10 +53,9 @@ pub struct Usage {
     /// Up to the last news of a run that goes on.
     pub life: Window,
     pub suspended: Millis,
-    pub nodes: u32,
-    pub cpus: u32,
-    pub gpus: u32,
-    pub memory_bytes: Option<i64>,
+    /// Unless `resizes` says otherwise.
+    pub held: Held,
+    pub resizes: Resizes,
     /// Without PUE, in order. Empty where unknown.
     pub slots: Vec<(Slot, Millijoules)>,
     pub is_estimate: bool,
@@ -129,7 +128,7 @@ impl Usage {
             None => Account::plain(Item::IncludedElectricity),
         };
         let energy = self.tally_energy(piece, electricity, headlines, take);
-        if let Some((cost, currency)) = self.own_charge {
+        if let Some((cost, currency)) = self.own_charge.filter(|_| !terms.is_free) {
             let share = self.share(UNIT as i64, piece).into();
             let account = Account { currency, ..Account::plain(Item::Enhancer) };
             take(account, Sum::of_whole(cost, share));
@@ -137,10 +136,16 @@ impl Usage {
         }
         // Schedulers tell how long a run was suspended, and not when.
         let active = (self.life.length() - self.suspended).clamp(0, self.life.length());
-        let time = Quantity::from(self.share(active, piece)) * 1000;
-        let held = |count: u32| Some(time * Quantity::from(count));
-        let memory = self.memory_bytes.map(|bytes| (time * Quantity::from(bytes >> 10)) >> 20);
-        let quantities = [held(self.cpus), held(self.gpus), memory, held(self.nodes), energy];
+        let (mut cpus, mut gpus, mut memory, mut nodes) = (0, 0, Some(0), 0);
+        for (part, held) in self.resizes.during(piece, self.held) {
+            let time = Quantity::from(self.share(active, part)) * 1000;
+            cpus += time * Quantity::from(held.cpus);
+            gpus += time * Quantity::from(held.gpus);
+            nodes += time * Quantity::from(held.nodes);
+            let more = held.memory_bytes.map(|bytes| (time * Quantity::from(bytes >> 10)) >> 20);
+            memory = memory.zip(more).map(|(so_far, more)| so_far + more);
+        }
+        let quantities = [Some(cpus), Some(gpus), memory, Some(nodes), energy];
         let mut remarks =
             Remarks { no_rule: version.is_some() && !terms.is_matched, ..Remarks::default() };
         for ((item, term), quantity) in Item::RATED.into_iter().zip(terms.rates).zip(quantities) {

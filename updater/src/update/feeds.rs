@@ -15,6 +15,9 @@ use crate::store::factors::{self, PRICED_AT_MOST, Revision};
 use crate::store::grid::{self, ALL_DAYS, Wait};
 use crate::store::{Writer, cursors};
 
+/// A file's values in one transaction, which updates wait for.
+const VALUES_AT_ONCE: usize = 4096;
+
 /// One provider's feeds. They take turns, for the service's limits are on them all together.
 pub struct Feeds {
     pub name: &'static str,
@@ -126,9 +129,15 @@ impl Follower {
     fn read_whole(&self, books: &Books, http: &mut Http, now: Millis) -> Result<()> {
         let present = Window { start: now, end: now };
         let fetched = self.feed.fetch(http, present, now)?;
-        let first = fetched.values().next().context("it has no values")?;
+        let mut values = fetched.values().peekable();
+        values.peek().context("it has no values")?;
+        while let Some(first) = values.peek().map(|value| value.span) {
+            let part = values.by_ref().take(VALUES_AT_ONCE).cloned().collect();
+            books.store.write(|writer| self.merge(books, writer, &part, first, now))?;
+            // The lock is not fair, and updates may be waiting for it.
+            std::thread::sleep(std::time::Duration::from_millis(1));
+        }
         books.store.write(|writer| {
-            self.merge(books, writer, &fetched, first.span, now)?;
             writer.set_due(&self.feed.key, ALL_DAYS, Some(now + self.feed.source.limits().poll))
         })
     }

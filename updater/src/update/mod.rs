@@ -110,7 +110,7 @@ impl Books {
             for cluster in &config.clusters {
                 let id = writer.add_cluster(&cluster.id, cluster.manager_name, since.start())?;
                 ids.insert(cluster.id.clone(), id);
-                writer.set_node_types(id, &cluster.site.node_types)?;
+                writer.adopt_node_types(id, &cluster.site.node_types, now)?;
                 writer.set_updaters(
                     id,
                     cluster.updaters.iter().map(|updater| &*updater.id),

@@ -1,6 +1,7 @@
 //! What a site's own figures do to a run.
 
 use super::*;
+use crate::pricing::Grid;
 use crate::store::Store;
 
 #[test]
@@ -24,10 +25,13 @@ fn pue_and_prices_change_on_their_dates_and_the_past_stays() {
     let reprice = |updater: &Updater| {
         let config = updater.config();
         let period = Window { start: updater.begin, end: at("2026-02-01T12:00") };
-        let planned = factors::changes(&updater.db(), 1, &config.sites[0], period).unwrap();
+        let planned =
+            factors::changes(&updater.db(), 1, &config.sites[0], period, &Grid::new()).unwrap();
         let store = Store::open(&config.data.path).unwrap();
         assert_eq!(
-            store.write(|writer| writer.reprice(1, &config.sites[0], period)).unwrap(),
+            store
+                .write(|writer| writer.reprice(1, &config.sites[0], period, &Grid::new()))
+                .unwrap(),
             planned
         );
         planned.len()
@@ -74,6 +78,20 @@ fn a_file_that_is_replaced_adds_to_what_it_said_and_a_broken_one_loses_nothing()
         assert_near(cost(&updater.job()), expected);
         assert_eq!(updater.pending("2026-02-02T00:00"), []);
     }
+}
+
+#[test]
+fn a_file_that_is_stored_in_parts_leaves_no_slot_provisional() {
+    let updater = Updater::new("2026-01-01T00:00", "price: [{provider: file, path: p.csv}]");
+    let row = |n: i64| {
+        let time = crate::accounting::timestamp(at("2026-01-01T00:00") + n * 900_000);
+        format!("{time},{}\n", if n < 4096 { 0.1 } else { 0.3 })
+    };
+    updater.write("p.csv", &format!("time,EUR/kWh\n{}", String::from_iter((0..5000).map(row))));
+    updater.run("2026-02-12T15:00", "2026-02-12T17:00", 1.0);
+    updater.update("2026-02-13T00:00");
+    assert_near(cost(&updater.job()), 0.4);
+    assert_eq!(updater.pending("2026-02-13T00:00"), []);
 }
 
 #[test]

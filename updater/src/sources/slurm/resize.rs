@@ -43,7 +43,11 @@ fn one_run(earlier: Run, later: Run) -> Run {
     let mut nodes = vec![earlier.nodes.as_str().to_owned()];
     nodes.extend(later.nodes.names().filter(|name| !known.contains(name)));
     let has_grown = later.allocation.cpus > earlier.allocation.cpus;
+    let mut resizes = earlier.resizes;
+    let time = earlier.end.unwrap_or(later.start).as_millisecond();
+    resizes.add((&earlier.allocation).into(), time, (&later.allocation).into());
     Run {
+        resizes,
         submit: earlier.submit,
         start: earlier.start,
         suspended: earlier.suspended.saturating_add(later.suspended),

@@ -111,6 +111,7 @@ fn retention_changes_no_bill() {
 
     books.measure(&second, "n1", 3.0);
     books.update(at("03-02T00:00"));
+    books.update(at("03-09T00:00"));
     assert_eq!(Vec::from_iter(books.units().into_keys()), ["3"]);
     assert_eq!(find(&books.db(), Filter::default()).unwrap(), printed);
     assert_eq!(books.try_close("02", false).unwrap()[0].totals[0].amount, "4.41");

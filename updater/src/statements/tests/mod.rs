@@ -4,6 +4,7 @@ mod closing;
 mod history;
 mod recomputing;
 mod tariffs;
+mod the_past;
 
 use std::collections::BTreeMap;
 

@@ -75,7 +75,7 @@ pub fn stages(books: &Books, now: Millis) -> Result<[Vec<Chore>; 5]> {
             let (id, cluster) = (cluster.id.clone(), cluster.clone());
             let period = Millis::try_from(period.as_millis())?;
             let work = Box::new(move |books: &Books, now| {
-                retention::expire(books, &cluster, &readers, now - period)
+                retention::expire(books, &cluster, &readers, period, now)
             });
             retentions.push(Chore { kind: "retention", id, pause: Slot::LENGTH, work });
         }

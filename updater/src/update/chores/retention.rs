@@ -12,9 +12,16 @@ use crate::update::Books;
 /// Runs in one transaction, which updates wait for.
 const BATCH: u32 = 1000;
 
-/// Deletes runs that ended before `limit`, once every source and each of `readers` is well past them.
-pub fn expire(books: &Books, cluster: &Cluster, readers: &[i64], limit: Millis) -> Result<()> {
+/// Deletes runs that ended over `period` ago, once every source and each of `readers` is well past them.
+pub fn expire(
+    books: &Books,
+    cluster: &Cluster,
+    readers: &[i64],
+    period: Millis,
+    now: Millis,
+) -> Result<()> {
     let id = books.cluster_id(cluster);
+    let limit = books.store.write(|writer| writer.believed_time(id, now))? - period;
     let before = books.store.read(|db| {
         let mut read_until = cursors::cluster(db, &cluster.id)?.read_until;
         for updater in &cluster.updaters {
