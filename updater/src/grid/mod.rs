@@ -21,6 +21,7 @@ pub use http::{Endpoint, Http};
 use jiff::tz::TimeZone;
 
 use crate::accounting::{DAY, Millis, Window, timestamp};
+use crate::enhancers::sha256;
 use crate::pricing::{Country, Kind, Series, Value};
 
 /// No grid is dirtier, in gCO2e per kWh.
@@ -117,6 +118,13 @@ impl Feed {
             tracing::warn!("{}: left out {} impossible values", self.key, count - values.len());
         }
         Ok(values.into_iter().collect())
+    }
+
+    /// Changes with all that its file's values depend on. `None` if it has no file to read.
+    pub fn file_digest(&self) -> Option<String> {
+        let bytes = file::read_bytes(self.source.path()?).ok()?;
+        let reader = format!("{} {:?}", env!("CARGO_PKG_VERSION"), self.source);
+        sha256(std::io::Read::chain(reader.as_bytes(), &*bytes)).ok()
     }
 
     pub fn ensure_currency(&self, found: Option<&str>) -> Result<()> {

@@ -90,6 +90,10 @@ pub fn first_unanswered(db: &Connection, cluster: i64) -> Result<Option<Millis>>
     db.first(sql, [cluster, Slot::PER_DAY, ALL_DAYS], |row| Ok(Slot(row.get(0)?).start()))
 }
 
+pub fn file_digest(db: &Connection, feed: &str) -> Result<Option<String>> {
+    db.first("SELECT digest FROM grid_files WHERE feed = ?", [feed], |row| row.get(0))
+}
+
 pub fn wait(db: &Connection, subject: &str) -> Result<Wait> {
     let sql = "SELECT until, failures, cause FROM grid_waits WHERE subject = ?";
     let wait = db.first(sql, [subject], |row| {
@@ -130,6 +134,14 @@ impl Writer<'_> {
     pub fn set_due(&mut self, feed: &str, day: i64, due: Option<Millis>) -> Result<()> {
         let values = params![self.name(feed)?, day, due];
         self.execute("REPLACE INTO grid_days VALUES (?,?,?)", values)
+    }
+
+    /// `None` while a file is being stored.
+    pub fn set_file_digest(&mut self, feed: &str, digest: Option<&str>) -> Result<()> {
+        match digest {
+            Some(digest) => self.execute("REPLACE INTO grid_files VALUES (?, ?)", [feed, digest]),
+            None => self.execute("DELETE FROM grid_files WHERE feed = ?", [feed]),
+        }
     }
 
     pub fn set_wait(&mut self, subject: &str, wait: &Wait) -> Result<()> {

@@ -67,7 +67,7 @@ impl Follower {
             Some(file) => {
                 let edition = file.and_then(|file| Ok((file.len(), file.modified()?))).ok();
                 if edition.is_none() || edition != self.edition {
-                    self.read_whole(books, &mut Http::new(None, 0), now)?;
+                    self.read_file(books, now)?;
                     self.edition = edition;
                 }
             }
@@ -75,6 +75,17 @@ impl Follower {
         }
         let currency = books.store.read(|db| grid::currency(db, &self.feed.key))?;
         self.feed.ensure_currency(currency.as_deref())
+    }
+
+    /// Parsing years of quarter hours is dear, and each `update` is a new process.
+    fn read_file(&self, books: &Books, now: Millis) -> Result<()> {
+        let (key, digest) = (&self.feed.key, self.feed.file_digest());
+        if digest.is_some() && digest == books.store.read(|db| grid::file_digest(db, key))? {
+            return Ok(());
+        }
+        books.store.write(|writer| writer.set_file_digest(key, None))?;
+        self.read_whole(books, &mut Http::new(None, 0), now)?;
+        books.store.write(|writer| writer.set_file_digest(key, digest.as_deref()))
     }
 
     /// Keeps to the service's pace and backs off after failures, from one process to the next too.

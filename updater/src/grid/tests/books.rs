@@ -95,6 +95,19 @@ fn a_file_that_is_stored_in_parts_leaves_no_slot_provisional() {
 }
 
 #[test]
+fn an_unchanged_file_is_read_again_when_its_settings_change() {
+    let mut updater =
+        Updater::new("2026-01-31T00:00", "price: [{provider: file, path: p.csv, unit: ct/kWh}]");
+    updater.write("p.csv", "from,to,price\n2026-01-01,2026-02-28,20");
+    updater.run("2026-01-31T10:00", "2026-01-31T11:00", 1.0);
+    for expected in [0.2, 0.02] {
+        updater.update("2026-02-02T00:00");
+        assert_near(cost(&updater.job()), expected);
+        updater.site = updater.site.replace("ct/kWh", "EUR/MWh");
+    }
+}
+
+#[test]
 fn mistakes_in_a_site_are_named() {
     for (site, cause) in [
         ("pue: [{from: 2026-01-01, value: 1.2}]", "the first value has no `from`"),

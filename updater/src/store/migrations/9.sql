@@ -23,3 +23,9 @@ CREATE TABLE retention_clocks (
     leapt_from INTEGER,
     leapt_to INTEGER
 ) STRICT;
+
+-- The file that a feed last stored whole.
+CREATE TABLE grid_files (
+    feed TEXT PRIMARY KEY,
+    digest TEXT NOT NULL -- SHA-256 of its bytes, and of how they were read
+) STRICT, WITHOUT ROWID;
