@@ -3,68 +3,25 @@
 //! Most runs are over and have all their nodes' final readings. Those are read in one pass, with no
 //! unit built. Any other goes the way of `joulebook jobs`.
 
-use std::collections::btree_map::Entry;
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{HashMap, HashSet};
 use std::ops::RangeInclusive;
 use std::rc::Rc;
 
 use anyhow::{Context, Result};
 use rusqlite::{Connection, Row};
-use serde::{Deserialize, Serialize};
 
 use super::figures::Coverage;
 use super::units::Reader;
 use super::{charges, records};
-use crate::accounting::{Counter, Counters, Held, Resizes, Slot, Window};
-use crate::store::{Packed, Select, enhanced, factors, series};
-use crate::tariffs::{Currency, Headline, Subject, Usage};
+use crate::accounting::{Counter, Counters, Held, Resizes, Window};
+use crate::store::{Packed, Select, enhanced, series};
+use crate::tariffs::{Currency, Subject, Usage};
 
 /// Kinds of run whose fields are kept at hand.
 const CACHED_SUBJECTS: usize = 16_384;
 
 const CHOSEN: &str = "runs.id BETWEEN ?1 AND ?2 AND +cluster = ?3 AND runs.started < ?5
     AND (coalesce(runs.ended, ?5) > ?4 OR runs.started >= ?4)";
-
-/// A cluster's headline factors, read a day at a time as they are asked for.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Headlines {
-    cluster: i64,
-    days: BTreeMap<i64, Vec<Headline>>,
-}
-
-impl Headlines {
-    pub fn new(cluster: i64) -> Self {
-        Self { cluster, days: BTreeMap::new() }
-    }
-
-    pub fn of_day(&mut self, db: &Connection, day: i64) -> Result<&[Headline]> {
-        Ok(match self.days.entry(day) {
-            Entry::Occupied(known) => known.into_mut(),
-            Entry::Vacant(new) => {
-                let slots = (day * Slot::PER_DAY..(day + 1) * Slot::PER_DAY).map(Slot);
-                let read = |slot| Ok(Headline::of(&factors::of_slot(db, self.cluster, slot)?));
-                new.insert(slots.map(read).collect::<Result<_>>()?)
-            }
-        })
-    }
-
-    /// Puts those of a run's slots into `found`.
-    pub fn fill(
-        &mut self,
-        db: &Connection,
-        usage: &Usage,
-        found: &mut Vec<Headline>,
-    ) -> Result<()> {
-        found.clear();
-        for slots in usage.slots.chunk_by(|a, b| a.0.day() == b.0.day()) {
-            let day = self.of_day(db, slots[0].0.day())?;
-            found.extend(
-                slots.iter().map(|(slot, _)| day[slot.0.rem_euclid(Slot::PER_DAY) as usize]),
-            );
-        }
-        Ok(())
-    }
-}
 
 pub struct Billable {
     pub id: i64,

@@ -162,7 +162,7 @@ impl<'a> Task<'a> {
         }
         let mut headlines = Headlines::new(self.id);
         for day in self.days()? {
-            headlines.of_day(self.db, day)?;
+            headlines.load(self.db, day)?;
         }
         self.write(|writer| {
             writer.begin_recompute(self.id, &headlines)?;
@@ -181,7 +181,7 @@ impl<'a> Task<'a> {
             self.write(|writer| {
                 let changed = writer.reprice(self.id, &self.cluster.site, part, &self.files)?.len();
                 for &day in days {
-                    headlines.of_day(writer.connection(), day)?;
+                    headlines.load(writer.connection(), day)?;
                 }
                 progress.report.changed_slots += changed as u64;
                 if changed > 0 { self.rewind(writer, progress) } else { Ok(()) }

@@ -12,7 +12,7 @@ use crate::store::factors::{Factor, Kind, Status};
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Headline {
     pue: f64,
-    grams: Option<Rate>,
+    pub grams: Option<Rate>,
     price: Option<(Rate, Currency)>,
     is_provisional: bool,
 }

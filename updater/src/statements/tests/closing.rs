@@ -131,3 +131,20 @@ fn a_month_follows_the_clock_and_a_closed_one_keeps_its_end() {
     assert_eq!((calendar.period(march), calendar.period(march.next()).start), (period, period.end));
     assert!("03/26".parse::<crate::statements::Month>().is_err());
 }
+
+#[test]
+fn a_statement_counts_each_run_by_the_one_carbon_provider_that_its_unit_has() {
+    let mut books = Books::new(json!([]));
+    let rows = "from,to,g/kWh\n2026-01-01T00:00+01:00,2026-01-30T13:00+01:00,400";
+    std::fs::write(books.folder.path().join("c.csv"), rows).unwrap();
+    books.settings["sites"][0]["carbon"] =
+        json!([{"provider": "file", "path": "c.csv"}, {"provider": "fixed", "per_kwh": 40}]);
+    books.update(at("02-08T00:00"));
+    books.recompute(<_>::default()).unwrap();
+    // The file's last value stands in until 13:00 on 6 February.
+    books.add_measured(&run(1, "lab", at("02-06T10:00"), 1), 4.0);
+    books.add_measured(&run(2, "lab", at("02-06T12:00"), 2), 4.0);
+    let grams = Vec::from_iter(books.units().values().map(|unit| unit.emissions_gms));
+    assert_eq!(grams, [Some(2000.0), Some(200.0)]);
+    assert_eq!(books.try_close("02", true).unwrap()[0].emissions_gms, Some(2200.0));
+}
