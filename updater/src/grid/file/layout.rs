@@ -8,6 +8,8 @@ use super::times::{Clock, Moment};
 use crate::pricing::Kind;
 
 const END_WORDS: [&str; 9] = ["end", "ending", "to", "until", "till", "stop", "bis", "ende", "fin"];
+const CLOCK_WORDS: [&str; 9] =
+    ["time", "hour", "slot", "start", "from", "von", "uhrzeit", "heure", "début"];
 const PRICE_WORDS: [&str; 8] =
     ["price", "prices", "preis", "prix", "precio", "prezzo", "prijs", "rate"];
 const CARBON_WORDS: [&str; 4] = ["carbon", "intensity", "co", "gco"];
@@ -25,8 +27,8 @@ pub struct Layout<'a> {
 #[derive(Clone, Copy)]
 pub struct TimeColumns {
     pub first: usize,
-    /// Whether the next column has the time of day.
-    is_split: bool,
+    /// Where the time of day has a column of its own.
+    clock: Option<usize>,
 }
 
 /// Where a row says that its value ends.
@@ -70,20 +72,32 @@ fn end(text: &str) -> Option<End> {
 
 impl TimeColumns {
     fn at(row: &Row, first: usize) -> Self {
+        Self::with_clock_among(row, first, [first + 1])
+    }
+
+    fn with_clock_among(row: &Row, first: usize, others: impl IntoIterator<Item = usize>) -> Self {
         let lacks_clock = !row.cell(first).contains(':');
-        let clock = row.cell(first + 1).split(['-', '–']).next().and_then(Clock::parse);
-        Self { first, is_split: lacks_clock && clock.is_some() }
+        let is_clock = |&column: &usize| {
+            row.cell(column).split(['-', '–']).next().and_then(Clock::parse).is_some()
+        };
+        Self { first, clock: others.into_iter().find(is_clock).filter(|_| lacks_clock) }
     }
 
     fn last(self) -> usize {
-        self.first + usize::from(self.is_split)
+        self.clock.unwrap_or(self.first)
+    }
+
+    fn has(self, column: usize) -> bool {
+        column == self.first || Some(column) == self.clock
     }
 
     pub fn text(self, row: &Row) -> String {
-        match self.is_split {
+        match self.clock {
             // In a cell of its own, `00:00-00:30` is a stretch and no offset.
-            true => format!("{} {}", row.cell(self.first), row.cell(self.last()).replace('-', "–")),
-            false => row.cell(self.first).to_owned(),
+            Some(clock) => {
+                format!("{} {}", row.cell(self.first), row.cell(clock).replace('-', "–"))
+            }
+            None => row.cell(self.first).to_owned(),
         }
     }
 }
@@ -108,10 +122,18 @@ impl<'a> Layout<'a> {
         let is_start = |&column: &usize| {
             !is_named(column, &END_WORDS) && (column == time || span(sample.cell(column)).is_some())
         };
-        let start =
-            TimeColumns::at(sample, (time..sample.cells.len()).find(is_start).unwrap_or(time));
-        let others = (start.last() + 1..sample.cells.len()).chain(0..start.first);
-        let end = others.into_iter().find(|&column| match header {
+        let date = (time..sample.cells.len()).find(is_start).unwrap_or(time);
+        let others = (date + 1..sample.cells.len()).chain(0..date);
+        let beside = (!is_named(date + 1, &END_WORDS)).then_some(date + 1);
+        let apart = others.clone().filter(|&column| {
+            is_named(column, &CLOCK_WORDS)
+                && !is_named(column, &END_WORDS)
+                && sample.cell(column).contains(':')
+        });
+        // Ends come last, and only to be refused below.
+        let clocks = beside.into_iter().chain(apart).chain([date + 1]);
+        let start = TimeColumns::with_clock_among(sample, date, clocks);
+        let end = others.filter(|&column| !start.has(column)).find(|&column| match header {
             Some(_) => is_named(column, &END_WORDS) && end(sample.cell(column)).is_some(),
             None => {
                 Figure::parse(sample.cell(column)).is_none() && end(sample.cell(column)).is_some()
@@ -126,12 +148,7 @@ impl<'a> Layout<'a> {
             heading(start.last())
         );
 
-        let is_time = |column| {
-            [Some(start), end]
-                .iter()
-                .flatten()
-                .any(|time| (time.first..=time.last()).contains(&column))
-        };
+        let is_time = |column| [Some(start), end].iter().flatten().any(|time| time.has(column));
         let mut candidates: Vec<usize> = (0..sample.cells.len())
             .filter(|&column| !is_time(column) && Figure::parse(sample.cell(column)).is_some())
             .collect();
@@ -175,7 +192,7 @@ impl<'a> Layout<'a> {
     }
 
     pub fn time_headings(&self) -> impl Iterator<Item = &str> {
-        (self.start.first..=self.start.last()).map(|column| self.heading(column))
+        [self.start.first].into_iter().chain(self.start.clock).map(|column| self.heading(column))
     }
 
     /// `None` for a remark, a total or a repeated header.
