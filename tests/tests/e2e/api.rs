@@ -136,7 +136,10 @@ fn slurms_users_are_known_by_the_socket_and_by_munge_and_coordinators_see_sub_ac
     {
         lab.sbatch(user, name, &["--account", account], "true");
     }
-    lab.drain();
+    // Jobs this short are over before slurmdbd has heard of them at all.
+    wait_until("slurmdbd to hear of every end", || {
+        lab.run("sacct --allusers -X --format=State").matches("COMPLETED").count() == 3
+    });
     let begin = Timestamp::now().as_millisecond() - 3_600_000;
     let mut config = Updater::config(begin, "http://127.0.0.1:1", &[]);
     (config["clusters"], config["updaters"]) =
