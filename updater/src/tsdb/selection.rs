@@ -19,7 +19,8 @@ const MAX_FINISHED: usize = 800;
 impl Client {
     /// Calls `each` with the last value in `window` of the series `names`, in the ledgers of the
     /// epochs `among` or in all. A node's counters and those of its live runs are of one scrape.
-    /// The peak of a run is left out of some slots if it is sure to be in the next.
+    /// The peak of a run is left out of some slots if it is sure to be in the next. A series
+    /// can come twice.
     pub(super) fn last_counters(
         &self,
         names: &[&str],
@@ -89,14 +90,15 @@ impl Shortcut {
                 }
             }
         }
-        let mut live = of_epochs(Some(&self.steady));
+        let steady = of_epochs(Some(&self.steady));
         if !self.finished.is_empty() {
-            over_slot(&(live.clone() + &matcher("started=~", &self.finished)));
-            live += &matcher("started!~", &self.finished);
+            over_slot(&(steady.clone() + &matcher("started=~", &self.finished)));
         }
         let mut names = names.to_vec();
         names.retain(|&name| with_peaks || name != series::UNIT_MEMORY_PEAK);
-        queries.push(last_over(&names, &live, MINUTE));
+        // This repeats the runs that have just finished. To leave them out, Prometheus 2 would try a
+        // pattern on every start that it holds, for each batch.
+        queries.push(last_over(&names, &steady, MINUTE));
         queries
     }
 }
