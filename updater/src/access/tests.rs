@@ -93,9 +93,8 @@ fn a_reused_id_is_each_owners_for_their_own_time() {
         found.unwrap().into_values().flatten().collect::<Vec<_>>()
     };
     let at = |hour: i64| Some(BEGIN + hour * HOUR);
-    let first = Lifetime { start: BEGIN, end: at(1), hidden_until: None, hidden_from: at(5) };
-    let second =
-        Lifetime { start: BEGIN + 5 * HOUR, end: at(6), hidden_until: at(1), hidden_from: None };
+    let first = Lifetime { start: BEGIN, end: at(1) };
+    let second = Lifetime { start: BEGIN + 5 * HOUR, end: at(6) };
     assert_eq!((of("ann", "hpc"), of("di", "hpc")), (vec![first], vec![second]));
     assert_eq!(of("ann", "cloud"), []);
 }

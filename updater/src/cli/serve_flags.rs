@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use axum::http::HeaderName;
 use joulebook_common::duration::PromDuration;
-use regex_lite::Regex;
+use regex::Regex;
 use tracing::warn;
 
 use crate::config::{Api, Socket};
@@ -85,6 +85,6 @@ impl ApiFlags {
     }
 }
 
-fn anchored(pattern: &str) -> Result<Regex, regex_lite::Error> {
+fn anchored(pattern: &str) -> Result<Regex, regex::Error> {
     Regex::new(&format!("^(?:{pattern})$"))
 }

@@ -134,7 +134,7 @@ pub struct Api {
     /// munged's socket, where it is not the usual one.
     pub munge_socket: Option<PathBuf>,
     pub accepts_munge: bool,
-    pub cors_origin: Option<regex_lite::Regex>,
+    pub cors_origin: Option<regex::Regex>,
     /// gzip's level.
     pub compression: Option<u32>,
     /// With no slash at its end.

@@ -15,11 +15,6 @@ pub struct Lifetime {
     pub start: Millis,
     /// `None` while it runs.
     pub end: Option<Millis>,
-    /// The latest end among the id's hidden runs that started no later; `Millis::MAX` if one of
-    /// them has none.
-    pub hidden_until: Option<Millis>,
-    /// The start of the id's next hidden run.
-    pub hidden_from: Option<Millis>,
 }
 
 /// The visible runs of each id or alias on `cluster`, in order of start. An id with none is absent.
@@ -31,24 +26,19 @@ pub fn lifetimes(
 ) -> Result<BTreeMap<String, Vec<Lifetime>>> {
     let _snapshot = db.unchecked_transaction()?;
     let sql = format!(
-        "SELECT started, ended, {} FROM enhanced_runs
+        "SELECT started, ended FROM enhanced_runs
          WHERE id IN (SELECT id FROM runs WHERE job_id = ?1 OR alias = ?1)
-            AND cluster = (SELECT id FROM clusters WHERE name = ?2)
+            AND cluster = (SELECT id FROM clusters WHERE name = ?2) AND ({})
          ORDER BY started",
         viewer.runs(db)?
     );
     let mut found = BTreeMap::new();
     for id in ids {
-        let runs: Vec<(Millis, Option<Millis>, bool)> =
-            db.all(&sql, [id, cluster], |row| row.try_into())?;
-        let (visible, hidden): (Vec<_>, Vec<_>) = runs.into_iter().partition(|run| run.2);
-        let lifetime = |&(start, end, _): &(Millis, Option<Millis>, bool)| {
-            let (before, after) = hidden.split_at(hidden.partition_point(|run| run.0 <= start));
-            let hidden_until = before.iter().map(|run| run.1.unwrap_or(Millis::MAX)).max();
-            Lifetime { start, end, hidden_until, hidden_from: after.first().map(|run| run.0) }
-        };
+        let visible = db.all(&sql, [id, cluster], |row| {
+            Ok(Lifetime { start: row.get(0)?, end: row.get(1)? })
+        })?;
         if !visible.is_empty() {
-            found.insert(id.clone(), visible.iter().map(lifetime).collect());
+            found.insert(id.clone(), visible);
         }
     }
     Ok(found)

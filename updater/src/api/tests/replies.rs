@@ -64,7 +64,7 @@ async fn the_prefix_moves_every_route_and_the_limit_counts_them_all() {
 #[tokio::test]
 async fn compression_and_other_origins_are_for_who_is_configured_and_asks() {
     let site = Site::with(|api| {
-        (api.compression, api.cors_origin) = (Some(5), regex_lite::Regex::new("^https://a$").ok());
+        (api.compression, api.cors_origin) = (Some(5), regex::Regex::new("^https://a$").ok());
     });
     let get = async |site: &Site, origin, coding| {
         let request = Request::get("/api/v1/users").header("Origin", origin);
