@@ -26,7 +26,10 @@ const PARTS: [(&str, fn()); 6] = [
 /// Each round times the baseline and then the exporter, so that both meet the same machine.
 const ROUNDS: usize = 15;
 const SCRAPES_A_ROUND: u32 = 20;
-const OPTIONAL_COLLECTORS: [&str; 4] = [
+const OPTIONAL_COLLECTORS: [&str; 7] = [
+    "--collector.netdev",
+    "--collector.perf.software-events",
+    "--discoverer.alloy-targets",
     "--collector.meminfo.all-stats",
     "--collector.slurm.swap-memory-metrics",
     "--collector.slurm.psi-metrics",

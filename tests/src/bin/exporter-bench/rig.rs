@@ -23,6 +23,9 @@ const FLOOR_FILES: [(&str, &str); 6] = [
     ("memory", "memory.failcnt"),
     ("cpuset", "cpuset.cpus"),
 ];
+/// The perf collector counts what is in a task's folder.
+const SLEEP_AS_A_TASK: &str = r#"for step; do case $step in */cpuacct/*|*/freezer/*)
+    mkdir "$step/task_0"; echo $$ > "$step/task_0/cgroup.procs";; esac; done; exec sleep 3600"#;
 const FLOOR_LOOPS: u32 = 20;
 
 pub struct Rig {
@@ -42,7 +45,7 @@ impl Rig {
             cgroups.add_job(id);
             fs::write(cgroups.job("memory", id).join("memory.limit_in_bytes"), "64M")
                 .expect("it is ours");
-            cgroups.start(id, "exec sleep 3600")
+            cgroups.start(id, SLEEP_AS_A_TASK)
         };
         let sleepers = (0..jobs).map(start).collect();
         let open = |id| {
