@@ -76,8 +76,13 @@ pub fn run() -> Result<()> {
     drop(million);
 
     let file = binaries::workspace().join("tests/lab/in_pandas.py");
-    let python =
-        |class| [json!({"id": "pandas", "enhancer": "python", "path": file, "class": class})];
+    let interpreter = binaries::workspace().join("target/python/bin/python3");
+    let python = |class| {
+        [json!({
+            "id": "pandas", "enhancer": "python", "path": file, "class": class,
+            "interpreter": interpreter,
+        })]
+    };
     let built_in = ["case", "key_value", "wckey"].map(|kind| json!({"id": kind, "enhancer": kind}));
     for (what, own, in_pandas) in [
         ("A three-tier tariff", settings(0.2, three_tiers(), &[]), python("TariffEnhancer")),
