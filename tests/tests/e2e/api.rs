@@ -146,7 +146,11 @@ fn slurms_users_are_known_by_the_socket_and_by_munge_and_coordinators_see_sub_ac
         (json!([{"id": "lab", "manager": "slurm"}]), json!([]));
     config["server"].as_object_mut().unwrap().remove("web");
     let updater = Updater::with_config(&config);
-    stdout_of(&mut updater.command("update"));
+    // `sacct` trails `squeue` by seconds.
+    wait_until("the three jobs have ended in the books", || {
+        stdout_of(&mut updater.command("update"));
+        updater.jobs().iter().filter(|job| job["state"] == "COMPLETED").count() == 3
+    });
     let server = ApiServer::start(&updater, &[]);
 
     let target = "/api/v1/units?scope=all&field=name";
