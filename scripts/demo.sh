@@ -102,6 +102,8 @@ server:
     path: data
     update_from: $(date -u +%FT%TZ)
     update_interval: 2s
+  web:
+    socket: none
 sites:
   - id: demo
     pue: 1.2

@@ -136,6 +136,7 @@ fn a_local_job_pays_for_the_gpu_that_it_computes_on() {
     let script = "echo $$ >nvml/1/processes; until [ -e done ]; do sleep 0.1; done";
     let mut run = binaries::joulebook();
     run.env("JOULEBOOK_LOCAL_SOCKET", folder.path().join("local.sock")).current_dir(&folder);
+    run.env("XDG_STATE_HOME", folder.path());
     let mut run = Daemon::start(run.args(["run", "--", "sh", "-c", script]));
     let local = [("manager", "local"), ("component", "gpu")];
     expect(&exporter, UNIT_ENERGY, &local, 0.0);
