@@ -16,17 +16,13 @@ const LOCK_NAME: &str = "joulebook.lock";
 const APPLICATION_ID: i32 = 0x4a6f_756c;
 
 /// Each takes the database one version on. A released one never changes.
-const MIGRATIONS: [&str; 9] = [
-    include_str!("migrations/1.sql"),
-    include_str!("migrations/2.sql"),
-    include_str!("migrations/3.sql"),
-    include_str!("migrations/4.sql"),
-    include_str!("migrations/5.sql"),
-    include_str!("migrations/6.sql"),
-    include_str!("migrations/7.sql"),
-    include_str!("migrations/8.sql"),
-    include_str!("migrations/9.sql"),
-];
+const MIGRATIONS: [&str; 1] = [concat!(
+    include_str!("migrations/1/books.sql"),
+    include_str!("migrations/1/chores.sql"),
+    include_str!("migrations/1/grid.sql"),
+    include_str!("migrations/1/enhancers.sql"),
+    include_str!("migrations/1/billing.sql"),
+)];
 
 /// Keeps a second updater out.
 #[derive(Debug)]

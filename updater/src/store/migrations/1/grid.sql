@@ -1,5 +1,5 @@
 -- What a kilowatt-hour of a cluster's slot is multiplied by.
-CREATE TABLE new_factors (
+CREATE TABLE factors (
     cluster INTEGER NOT NULL,
     slot INTEGER NOT NULL,
     kind TEXT NOT NULL, -- 'pue', 'price', or in gCO2e 'carbon', 'market_carbon' or 'marginal_carbon'
@@ -12,9 +12,6 @@ CREATE TABLE new_factors (
     feed INTEGER NOT NULL, -- names: the grid values whose revisions it follows
     PRIMARY KEY (cluster, slot, kind, rank)
 ) STRICT, WITHOUT ROWID;
-INSERT INTO new_factors SELECT *, 0, 0 FROM factors;
-DROP TABLE factors;
-ALTER TABLE new_factors RENAME TO factors;
 CREATE INDEX provisional_factors ON factors (cluster, rank, slot) WHERE provisional;
 
 -- What providers have published, at their own resolution. A feed's values never overlap.
@@ -45,14 +42,16 @@ CREATE TABLE grid_waits (
     cause TEXT NOT NULL
 ) STRICT, WITHOUT ROWID;
 
--- The embodied carbon of each cluster's nodes, as the configuration last had it.
+-- The embodied carbon of a cluster's nodes, for the runs that start before its next row.
 CREATE TABLE node_types (
     cluster INTEGER NOT NULL, -- clusters
-    rank INTEGER NOT NULL,
-    nodes TEXT, -- a host list; NULL for any node
-    since INTEGER,
-    cpus INTEGER NOT NULL,
-    grams_per_node_hour REAL NOT NULL,
-    grams_per_gpu_hour REAL NOT NULL,
-    PRIMARY KEY (cluster, rank)
+    since INTEGER NOT NULL,
+    types BLOB NOT NULL,
+    PRIMARY KEY (cluster, since)
+) STRICT, WITHOUT ROWID;
+
+-- The file that a feed last stored whole.
+CREATE TABLE grid_files (
+    feed TEXT PRIMARY KEY,
+    digest TEXT NOT NULL -- SHA-256 of its bytes, and of how they were read
 ) STRICT, WITHOUT ROWID;

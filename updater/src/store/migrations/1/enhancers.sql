@@ -41,6 +41,7 @@ CREATE TABLE enhanced (
     energy_source INTEGER NOT NULL, -- names
     energy_coverage REAL
 ) STRICT;
+CREATE INDEX enhanced_by_user ON enhanced (user) WHERE user IS NOT NULL;
 
 -- The runs that enhancers have yet to finish with.
 CREATE TABLE enhancer_queue (

@@ -16,7 +16,9 @@ CREATE TABLE clusters (
     manager_cluster TEXT NOT NULL DEFAULT '',
     since INTEGER NOT NULL,
     cursor TEXT,
-    read_until INTEGER
+    read_until INTEGER,
+    -- Runs that ended before this have been deleted, and are not taken in again.
+    expired_until INTEGER
 ) STRICT;
 
 CREATE TABLE updaters (
@@ -66,10 +68,20 @@ CREATE TABLE runs (
     node_list TEXT NOT NULL,
     name TEXT NOT NULL,
     workdir TEXT NOT NULL,
-    comment TEXT NOT NULL
+    comment TEXT NOT NULL,
+    -- Another id that a run's series may carry in place of its job id: Slurm's SLUID.
+    alias TEXT
 ) STRICT;
 CREATE UNIQUE INDEX runs_by_job ON runs (job_id, cluster, started);
 CREATE INDEX runs_by_end ON runs (ended);
+CREATE INDEX runs_by_user ON runs (user, ended);
+CREATE INDEX runs_by_alias ON runs (alias) WHERE alias IS NOT NULL;
+
+-- What a resized run held over time. Its row in `runs` has the largest allocation.
+CREATE TABLE resizes (
+    run INTEGER PRIMARY KEY,
+    allocations BLOB NOT NULL
+) STRICT;
 
 -- One epoch of one node's exporter.
 CREATE TABLE ledgers (
@@ -85,6 +97,7 @@ CREATE TABLE ledgers (
 ) STRICT;
 CREATE UNIQUE INDEX ledgers_by_key ON ledgers (hostname, manager_cluster, epoch);
 CREATE INDEX ledgers_by_time ON ledgers (settled_until);
+CREATE INDEX ledgers_by_reading ON ledgers (read_until);
 
 -- The clusters whose updaters have read a ledger: only their runs can own its series.
 CREATE TABLE ledger_clusters (
@@ -117,7 +130,7 @@ CREATE TABLE series (
     sources BLOB NOT NULL
 ) STRICT;
 CREATE UNIQUE INDEX series_by_job ON series (job_id, ledger, started, manager, cgroup_host);
-CREATE INDEX series_without_run ON series (started) WHERE run IS NULL;
+CREATE INDEX series_without_run ON series (ledger, started) WHERE run IS NULL;
 
 -- A series' host and GPU energy in each slot of one UTC day.
 CREATE TABLE series_days (
@@ -141,18 +154,34 @@ CREATE TABLE node_slots (
     modelled_ms INTEGER NOT NULL,
     unresolved_ms INTEGER NOT NULL,
     gap_ms INTEGER NOT NULL,
+    -- The change in what a node meter has counted and the accounts have yet to be given.
+    carried_mj INTEGER NOT NULL DEFAULT 0,
     PRIMARY KEY (slot, ledger)
 ) STRICT, WITHOUT ROWID;
 
--- What a kilowatt-hour of a cluster's slot is multiplied by.
-CREATE TABLE factors (
-    cluster INTEGER NOT NULL,
+-- The days whose rows in `node_slots` are summed under their first slot. They leave no gaps.
+CREATE TABLE thinned_days (
+    last_slot INTEGER PRIMARY KEY,
+    first_slot INTEGER NOT NULL
+) STRICT;
+
+-- Ledgers that report what this version cannot book. Nothing of theirs after `slot` is booked.
+CREATE TABLE held_ledgers (
+    updater TEXT NOT NULL,
+    hostname TEXT NOT NULL,
+    manager_cluster TEXT NOT NULL,
+    epoch INTEGER NOT NULL,
     slot INTEGER NOT NULL,
-    kind TEXT NOT NULL, -- 'pue', 'carbon' (gCO2e) or 'price'
-    rank INTEGER NOT NULL, -- 0 is the headline
-    provider INTEGER NOT NULL, -- names
-    value REAL NOT NULL,
-    currency INTEGER NOT NULL, -- names
-    origin INTEGER NOT NULL, -- names: the data and edition behind the value
-    PRIMARY KEY (cluster, slot, kind, rank)
+    cause TEXT NOT NULL,
+    PRIMARY KEY (updater, hostname, manager_cluster, epoch)
+) STRICT, WITHOUT ROWID;
+
+-- Who belongs to which project. A coordinator has a row for each sub-account too.
+CREATE TABLE members (
+    user INTEGER NOT NULL, -- names
+    cluster INTEGER NOT NULL, -- clusters
+    project INTEGER NOT NULL, -- names
+    role TEXT NOT NULL, -- 'member' or 'coordinator'
+    confirmed INTEGER NOT NULL,
+    PRIMARY KEY (user, cluster, project, role)
 ) STRICT, WITHOUT ROWID;

@@ -52,8 +52,15 @@ CREATE TABLE expired_usage (
     overhead_mj INTEGER,
     emissions_micrograms INTEGER, -- by the headline provider
     cost_millionths INTEGER,
+    market_based_micrograms INTEGER,
+    embodied_micrograms INTEGER,
     PRIMARY KEY (cluster, day, project, user, partition, currency)
 ) STRICT, WITHOUT ROWID;
 
--- Runs that ended before this have been deleted, and are not taken in again.
-ALTER TABLE clusters ADD COLUMN expired_until INTEGER;
+-- What the clock said when retention last ran, and before and after its last leap.
+CREATE TABLE retention_clocks (
+    cluster INTEGER PRIMARY KEY,
+    seen INTEGER NOT NULL,
+    leapt_from INTEGER,
+    leapt_to INTEGER
+) STRICT;
