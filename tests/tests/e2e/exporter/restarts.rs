@@ -6,8 +6,9 @@ use std::thread::sleep;
 use std::time::Duration;
 
 use joulebook_common::series::{NODE_ENERGY, NODE_TIME, NODE_UNRESOLVED, UNIT_END, UNIT_ENERGY};
+use joulebook_exporter::node::TICK_INTERVAL;
 use joulebook_tests::exporter::Exporter;
-use joulebook_tests::node::files::write;
+use joulebook_tests::node::files::{Rapl, write};
 use joulebook_tests::node::{CPUS, Cgroups, Job, Node};
 use joulebook_tests::process::error_of;
 use joulebook_tests::{assert_near, cannot_run, faketime, wait_until};
@@ -174,4 +175,43 @@ fn a_step_of_the_clock_changes_no_charge() {
     assert_near("its energy", exporter.final_energy(7), ended.joules - began.joules, 0.02);
     let scrape = auditor.scrape(&exporter);
     assert_eq!(of_job(&scrape, UNIT_ENERGY, "7"), scrape.sum(NODE_ENERGY, &[("account", "jobs")]));
+}
+
+/// The checkpoint does not describe itself, so this fails when a stored type changes.
+#[test]
+fn a_checkpoint_of_version_1_opens() {
+    let node = Node::new(Cgroups::V2);
+    write(node.root().join("proc/sys/kernel/hostname"), "node1");
+    let state = node.root().join("state");
+    fs::create_dir(&state).unwrap();
+    fs::write(state.join("checkpoint"), include_bytes!("../../../fixtures/checkpoint/version-1"))
+        .unwrap();
+    if joulebook_exporter::units::slurm::cluster_name().is_some() {
+        return cannot_run("this machine has a slurm.conf, and the checkpoint is of no cluster");
+    }
+    let scrape = Auditor::default().scrape(&node.exporter());
+    assert_eq!(epoch(&scrape), "1798889723485");
+    assert_eq!(
+        ["7", "8"].map(|id| of_job(&scrape, UNIT_ENERGY, id)),
+        [Some(28.454835), Some(28.303635)]
+    );
+}
+
+#[test]
+fn wraps_are_counted_while_nobody_scrapes() {
+    let folder = tempfile::tempdir().unwrap();
+    let rapl = Rapl::new(folder.path());
+    let exporter =
+        Exporter::start(Exporter::command(folder.path()).arg("--path.sysfs").arg(folder.path()));
+    // Each step is over half the counter's range.
+    for joules in [150e3, 300e3] {
+        rapl.show(joules);
+        sleep(TICK_INTERVAL + A_WHILE);
+    }
+    assert_near(
+        "the energy",
+        Auditor::default().scrape(&exporter).sum(NODE_ENERGY, &[]).unwrap(),
+        300e3,
+        1e-6,
+    );
 }
