@@ -15,7 +15,7 @@ const LONGEST_SCRAPE_INTERVAL: Duration = Duration::from_secs(2 * 60);
 const LONGEST_OFFER: Duration = Duration::from_secs(7 * 24 * 3600);
 /// With more finished runs than this, two scrapes will do, which keeps a node that churns through
 /// jobs small, here and in Prometheus.
-const CROWD: usize = 2000;
+const CROWD: usize = 500;
 pub const DEFAULT_MAX_FINISHED: usize = 10_000;
 
 impl Ledger {

@@ -235,7 +235,7 @@ fn past_the_limits_scraped_runs_go_first_then_local_ones_and_losses_are_counted(
 #[test]
 fn in_a_crowd_the_oldest_runs_go_after_two_scrapes() {
     let mut ledger = Ledger::new(0);
-    (0..2500).for_each(|_| _ = finish(&mut ledger, Manager::Slurm));
+    (0..1000).for_each(|_| _ = finish(&mut ledger, Manager::Slurm));
     let first_keys = [1, 2].map(|_| {
         ledger.note_scrape(seconds(15.0));
         ledger.expire(seconds(15.0), DEFAULT_MAX_FINISHED);
