@@ -16,6 +16,7 @@ use crate::serve::{DEFAULT_ADDRESS, Heartbeat, Routes};
 use crate::{local_socket, ticker};
 
 pub fn run(flags: &Flags) -> anyhow::Result<()> {
+    crate::heap::use_one_arena();
     let server = WebServer::bind(&flags.serve.web, DEFAULT_ADDRESS)?;
     let mut node = Node::open(flags)?;
     match Checkpoint::open(&flags.state_folder()) {

@@ -7,6 +7,7 @@ pub mod doctor;
 pub mod finding;
 pub mod flags;
 pub mod gpu;
+mod heap;
 pub mod kernel_file;
 pub mod ledger;
 pub mod local_socket;

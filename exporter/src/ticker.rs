@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::time::{ClockId, clock_gettime};
 
+use crate::heap;
 use crate::node::{SharedNode, TICK_INTERVAL};
 use crate::serve::Heartbeat;
 
@@ -14,10 +15,11 @@ use crate::serve::Heartbeat;
 const REST_FACTOR: u32 = 19;
 /// This much rest can be put off: a job goes in several events, and pays until the last is seen.
 const BURST: Duration = Duration::from_secs(1);
+const TRIM_INTERVAL: Duration = Duration::from_secs(1);
 
 pub fn run(node: &SharedNode, heartbeat: &Heartbeat) -> ! {
     let doorbell = node.lock().doorbell();
-    let mut rested = Instant::now();
+    let (mut rested, mut trimmed) = (Instant::now(), Instant::now());
     loop {
         let before = own_cpu_time();
         let wait = node.lock().attend();
@@ -30,7 +32,11 @@ pub fn run(node: &SharedNode, heartbeat: &Heartbeat) -> ! {
 
         let mut bells: Vec<_> =
             doorbell.iter().map(|bell| PollFd::new(bell, PollFlags::IN)).collect();
-        let _ = poll(&mut bells, Timespec::try_from(wait.saturating_sub(rest)).ok().as_ref());
+        let rung = poll(&mut bells, Timespec::try_from(wait.saturating_sub(rest)).ok().as_ref());
+        if rung.is_ok_and(|bells| bells > 0) && trimmed.elapsed() >= TRIM_INTERVAL {
+            heap::return_free_pages();
+            trimmed = Instant::now();
+        }
     }
 }
 

@@ -1,0 +1,20 @@
+//! Keeps glibc's heap from holding on to what a burst of jobs once needed.
+
+/// Threads take turns at the node anyway, and each arena keeps free pages of its own.
+#[allow(unsafe_code)]
+pub fn use_one_arena() {
+    #[cfg(target_env = "gnu")]
+    // SAFETY: it takes no pointer, and only limits arenas that are yet to be made.
+    unsafe {
+        libc::mallopt(libc::M_ARENA_MAX, 1);
+    }
+}
+
+#[allow(unsafe_code)]
+pub fn return_free_pages() {
+    #[cfg(target_env = "gnu")]
+    // SAFETY: it takes no pointer, and touches only memory that has been freed.
+    unsafe {
+        libc::malloc_trim(0);
+    }
+}
