@@ -29,7 +29,7 @@ impl Updater {
     pub fn config(begin: Millis, url: &str, clusters: &[(&str, &Path)]) -> Value {
         let cluster = |(id, path): &(&str, &Path)| json!({"id": id, "manager": "slurm", "updaters": ["tsdb"], "cli": {"path": path}});
         json!({
-            "server": {"data": {"update_from": timestamp(begin), "time_zone": "UTC"}, "web": {"socket": "none"}},
+            "server": {"data": {"update_from": timestamp(begin), "time_zone": "UTC"}},
             "sites": [{
                 "id": "site", "pue": PUE, "currency": "EUR",
                 "carbon": [{"provider": "fixed", "per_kwh": GRAMS_PER_KWH}],
@@ -46,7 +46,14 @@ impl Updater {
         updater
     }
 
+    /// Unless `config` has a `web` section, `serve` opens no socket: the usual one is the machine's.
     pub fn configure(&self, config: &Value) {
+        let mut config = config.clone();
+        let server =
+            if config["ceems_api_server"].is_null() { "server" } else { "ceems_api_server" };
+        if config[server]["web"].is_null() {
+            config[server]["web"] = json!({"socket": "none"});
+        }
         std::fs::write(self.config_file(), config.to_string()).expect("the folder is writable");
     }
 

@@ -144,7 +144,7 @@ fn slurms_users_are_known_by_the_socket_and_by_munge_and_coordinators_see_sub_ac
     let mut config = Updater::config(begin, "http://127.0.0.1:1", &[]);
     (config["clusters"], config["updaters"]) =
         (json!([{"id": "lab", "manager": "slurm"}]), json!([]));
-    config["server"].as_object_mut().unwrap().remove("web");
+    config["server"]["web"] = json!({});
     let updater = Updater::with_config(&config);
     // `sacct` trails `squeue` by seconds.
     wait_until("the three jobs have ended in the books", || {
