@@ -65,6 +65,21 @@ impl Daemon {
         }
     }
 
+    /// Stops it, until SIGCONT. Its threads go on for a moment after the signal is sent.
+    pub fn pause(&mut self) {
+        self.signal(Signal::STOP);
+        wait_until("every thread has stopped", || {
+            let mut threads = std::fs::read_dir(format!("/proc/{}/task", self.id()))
+                .into_iter()
+                .flatten()
+                .flatten();
+            threads.all(|thread| {
+                std::fs::read_to_string(thread.path().join("status"))
+                    .is_ok_and(|status| status.contains("State:\tT"))
+            })
+        });
+    }
+
     /// Sends `signal` and waits for the program to end.
     #[track_caller]
     pub fn stop(&mut self, signal: Signal) -> ExitStatus {

@@ -33,7 +33,7 @@ fn a_job_gets_all_its_cpu_time_although_its_cgroup_went_unread() {
         cgroups.add_job(7);
         auditor.wait_for(&exporter, UNIT_CPU, "7", 0.0);
 
-        exporter.daemon.signal(Signal::STOP);
+        exporter.daemon.pause();
         cgroups.start(7, WORK).wait();
         let text = fs::read_to_string(cgroups.job(hierarchy, 7).join(counter)).unwrap();
         let used: f64 = text.split_whitespace().find_map(|word| word.parse().ok()).unwrap();
@@ -55,9 +55,9 @@ fn a_job_gets_all_its_cpu_time_although_its_cgroup_went_unread() {
 fn a_job_that_came_and_went_between_two_listings_is_charged() {
     let (Some(cgroups), folder) = (RealCgroups::v2(), TempDir::new().unwrap()) else { return };
     let mut exporter = Exporter::start(&mut command(&cgroups, &folder));
-    exporter.daemon.signal(Signal::STOP);
+    exporter.daemon.pause();
     cgroups.add_job(7);
-    cgroups.start(7, "true").wait();
+    cgroups.start(7, WORK).wait();
     cgroups.remove_job(7);
     exporter.daemon.signal(Signal::CONT);
     assert!(exporter.final_energy(7) > 0.0);
