@@ -22,6 +22,7 @@ pub mod sources;
 pub mod statements;
 pub mod store;
 pub mod tariffs;
+pub mod text;
 pub mod tsdb;
 pub mod update;
 

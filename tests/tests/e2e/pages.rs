@@ -130,7 +130,7 @@ fn a_user_signs_in_goes_through_their_pages_and_signs_out() {
     browser.follow("a.job", "/job?id=");
     inspect(&browser, MARKUP, true);
     let receipt = &site.api(USER, &format!("/units/receipt?uuid={id}"))[0];
-    let grams = joulebook::cli::format::emissions(receipt["emissions_gms"].as_f64().unwrap());
+    let grams = joulebook::text::format::emissions(receipt["emissions_gms"].as_f64().unwrap());
     assert!(browser.texts(".tile .value")[1].contains(&grams), "it emitted {grams}");
     let plan = browser.run("return JSON.parse(document.querySelector('.chart').dataset.chart)");
     let roles = plan["series"].as_array().unwrap().iter().map(|series| &series["key"]);

@@ -11,6 +11,7 @@ use serde_json::value::RawValue;
 
 use super::call::{Call, FIELD, FORMAT};
 use crate::queries::{BadRequest, Cell, Unit};
+use crate::text::csv::{quoted, write_quoted, write_record};
 
 #[derive(Clone, Debug)]
 pub enum Encoding {
@@ -157,37 +158,6 @@ pub fn columns_of<T: Serialize>(rows: &[T]) -> Result<Vec<String>> {
         })?;
     }
     Ok(columns)
-}
-
-/// Puts an apostrophe before a text that a spreadsheet would run as a formula.
-pub fn spreadsheet_text(text: &str) -> Cow<'_, str> {
-    let is_formula = text.starts_with(['\t', '\r', '\n'])
-        || text.trim_start().starts_with(['=', '+', '-', '@', '＝', '＋', '－', '＠']);
-    if is_formula { format!("'{text}").into() } else { text.into() }
-}
-
-/// Texts are always quoted, so that a spreadsheet that splits at semicolons finds no cell within.
-pub fn quoted(text: &str) -> String {
-    let mut out = Vec::with_capacity(text.len() + 2);
-    write_quoted(text, &mut out);
-    String::from_utf8_lossy(&out).into_owned()
-}
-
-fn write_quoted(text: &str, out: &mut Vec<u8>) {
-    out.push(b'"');
-    for part in spreadsheet_text(text).as_bytes().split_inclusive(|&byte| byte == b'"') {
-        out.extend_from_slice(part);
-        out.extend(part.ends_with(b"\"").then_some(b'"'));
-    }
-    out.push(b'"');
-}
-
-pub fn write_record(cells: &[impl AsRef<str>], out: &mut Vec<u8>) -> Result<()> {
-    for (index, cell) in cells.iter().enumerate() {
-        out.extend((index > 0).then_some(b','));
-        out.extend_from_slice(cell.as_ref().as_bytes());
-    }
-    Ok(out.write_all(b"\r\n")?)
 }
 
 fn cell<'a>(all: &Fields<'a>, column: &str) -> Result<Cow<'a, str>> {

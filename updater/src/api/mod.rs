@@ -26,7 +26,6 @@ use joulebook_common::web_server::{Origin, Peer, Proof};
 
 use self::call::Call;
 pub use self::call::LAST_SECOND;
-pub use self::encode::{quoted, spreadsheet_text, write_record};
 use self::failure::failure;
 pub use self::failure::of_error;
 use self::rate_limit::RateLimit;

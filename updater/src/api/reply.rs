@@ -13,6 +13,7 @@ use tracing::error;
 use super::call::Call;
 use super::encode::{self, Encoding};
 use crate::access::Readers;
+use crate::text::csv::quoted;
 
 /// How many parts of a stream are read at once, ahead of the client.
 const AHEAD: usize = 2;
@@ -89,7 +90,7 @@ impl Reply {
     /// The content type, the start with the rows at hand, and the end.
     fn frame(&self) -> (&'static str, Vec<u8>, Vec<u8>) {
         if let Encoding::Csv { columns } = &self.encoding {
-            let titles: Vec<_> = columns.iter().map(|column| encode::quoted(column)).collect();
+            let titles: Vec<_> = columns.iter().map(|column| quoted(column)).collect();
             let start = [titles.join(",").as_bytes(), b"\r\n", &self.first].concat();
             return ("text/csv; charset=utf-8", start, Vec::new());
         }

@@ -1,34 +1,8 @@
 //! The command line. `docs/cli.md` describes it.
 
-mod check;
-mod choice;
-mod enhancer;
-mod epilog;
-mod explain;
-mod files;
-pub mod format;
-mod import;
-mod init;
-mod job;
-mod jobs;
-mod manual;
-mod open;
-pub mod output;
-pub mod paint;
-mod per;
-mod period;
-mod recompute;
-mod reconcile;
-mod record;
-mod reload;
-mod report;
-mod run;
-mod serve;
-mod serve_flags;
-mod statements;
-pub mod table;
-mod update;
-mod usage;
+mod commands;
+mod flags;
+mod output;
 
 use std::io::{self, Write};
 use std::process::ExitCode;
@@ -36,6 +10,9 @@ use std::process::ExitCode;
 use anyhow::Result;
 use clap::{Parser, Subcommand};
 use joulebook_common::logging::LogFlags;
+
+use self::commands::*;
+use crate::text::format;
 
 /// Tells each job on a cluster what it used, emitted and cost
 #[derive(Parser)]

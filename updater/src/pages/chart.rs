@@ -9,7 +9,7 @@ use super::figures::{Doubts, Figure};
 use super::table::{Cell, Column, Table};
 use super::visit::Visit;
 use crate::accounting::{Millis, Window, seconds};
-use crate::cli::format;
+use crate::text::format;
 
 #[derive(Clone, Copy, PartialEq, Serialize)]
 #[serde(rename_all = "snake_case")]

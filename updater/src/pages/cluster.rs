@@ -11,8 +11,8 @@ use super::figures::{Doubts, Figure, tile};
 use super::layout::{Page, Section, card, empty, heading};
 use super::reports::{self, CARBON, Reports};
 use super::visit::Visit;
-use crate::cli::format;
 use crate::queries::usage::{self, By, EnergyRow, Timeline};
+use crate::text::format;
 
 pub fn page(visit: &Visit, db: &Connection) -> Result<Page> {
     visit.viewer.require_admin()?;

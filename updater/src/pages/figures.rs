@@ -3,9 +3,9 @@
 use joulebook_common::source::Component;
 use maud::{Markup, Render, html};
 
-use crate::cli::format;
 use crate::queries::usage::Row;
 use crate::queries::{Basis, Unit};
+use crate::text::format;
 
 /// Below this share of what was held, a bar is flagged.
 const LOW_PERCENT: f64 = 25.0;

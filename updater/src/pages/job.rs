@@ -11,10 +11,10 @@ use super::reports::{CARBON, TARIFF};
 use super::visit::Visit;
 use super::{jobs, working};
 use crate::accounting::MINUTE;
-use crate::cli::format;
 use crate::queries::receipt::{PowerPoint, Receipt, Use};
 use crate::queries::{BadRequest, Basis, Unit};
 use crate::store::factors::{Kind, Status};
+use crate::text::format;
 
 const MOMENT: &str = "%a %-d %b %Y, %H:%M:%S";
 

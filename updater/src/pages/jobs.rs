@@ -12,9 +12,9 @@ use super::reports::Reports;
 use super::table::{self, Cell, Column, Table};
 use super::visit::Visit;
 use crate::accounting::{DAY, SECOND, Window};
-use crate::cli::format::harmless;
 use crate::queries::usage::By;
 use crate::queries::{BadRequest, Filter, Listing, Paging, Unit, When};
+use crate::text::format::harmless;
 
 pub const TABLE: &str = "jobs";
 const PAGE: usize = 25;

@@ -8,8 +8,8 @@ use tracing::error;
 use super::visit::Visit;
 use super::{assets, figures, login};
 use crate::access::{Forbidden, Unidentified};
-use crate::cli::format::harmless;
 use crate::queries::BadRequest;
+use crate::text::format::harmless;
 
 /// The entry of the menu that a page belongs under.
 #[derive(Clone, Copy, PartialEq)]

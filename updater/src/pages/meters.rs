@@ -10,8 +10,8 @@ use super::period::Period;
 use super::table::{Cell, Column, Table};
 use super::visit::Visit;
 use crate::accounting::{HOUR, kilowatt_hours};
-use crate::cli::format;
 use crate::queries::{Balance, GroupBy, members, reconcile};
+use crate::text::format;
 
 pub fn page(visit: &Visit, db: &Connection) -> Result<Page> {
     let clusters = members::clusters(db, &visit.viewer)?.into_iter().map(|cluster| cluster.id);

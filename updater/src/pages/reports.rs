@@ -11,9 +11,9 @@ use super::period::Period;
 use super::table::{Cell, Column, Table};
 use super::visit::Visit;
 use crate::access::Viewer;
-use crate::cli::format;
 use crate::queries::members;
 use crate::queries::usage::{self, By, Question, Row, Step};
+use crate::text::format;
 
 /// Some runs' use in a period, as far as the visitor may know it.
 pub struct Reports<'a> {

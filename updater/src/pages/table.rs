@@ -11,9 +11,9 @@ use maud::{Markup, Render, html};
 use super::figures::{self, Doubts, Figure};
 use super::layout::{empty, name};
 use super::visit::Visit;
-use crate::api::{quoted, write_record};
-use crate::cli::format;
 use crate::queries::BadRequest;
+use crate::text::csv::{quoted, write_record};
+use crate::text::format;
 
 /// A table with no more rows has no filter.
 const FEW_ROWS: usize = 8;

@@ -8,10 +8,10 @@ use super::figures::{Doubts, Figure};
 use super::layout::{card, facts, name};
 use super::table::{Cell, Column, Table};
 use super::visit::Visit;
-use crate::cli::format;
 use crate::queries::{Explanation, Unit};
 use crate::statements::text;
 use crate::store::factors::{Factor, Kind, Status};
+use crate::text::format;
 
 pub fn cards(visit: &Visit, run: &Explanation) -> Result<Markup> {
     let unit = &run.unit;

@@ -5,11 +5,11 @@ use std::io::Write;
 use anyhow::Result;
 
 use super::{Line, Note, Statement, Total, totals};
-use crate::cli::format::{self, UNKNOWN, harmless};
-use crate::cli::table::Align::{self, Left, Right};
-use crate::cli::table::Table;
 use crate::queries::Reason;
 use crate::tariffs::Item;
+use crate::text::format::{self, UNKNOWN, harmless};
+use crate::text::table::Align::{self, Left, Right};
+use crate::text::table::Table;
 
 const COLUMNS: [(&str, Align); 8] = [
     ("MONTH", Left),

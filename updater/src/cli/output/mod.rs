@@ -1,7 +1,8 @@
 //! Rows in the shape that was asked for: for people, for spreadsheets and scripts, or for documents.
 
-mod cell;
-mod escape;
+pub mod files;
+pub mod per;
+mod progress;
 #[cfg(test)]
 mod tests;
 
@@ -10,10 +11,12 @@ use std::io::{self, BufWriter, StdoutLock, Write};
 use anyhow::Result;
 use serde_json::value::RawValue;
 
-pub use self::cell::{Cell, Measure};
-use super::paint::Palette;
-use super::table::{Align, Table};
+pub use self::progress::with_progress;
 use crate::client::{Client, Notes, Query};
+pub use crate::text::cell::{Cell, Measure};
+use crate::text::escape;
+use crate::text::paint::Palette;
+use crate::text::table::{Align, Table};
 
 const HEADING: &str = "Output";
 

@@ -2,7 +2,7 @@ use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
 
 use super::*;
-use crate::cli::format::{harmless, steers};
+use crate::text::format::{harmless, steers};
 
 /// A header, and a row of `name` and a figure.
 fn printed(flags: OutputFlags, name: &str) -> String {

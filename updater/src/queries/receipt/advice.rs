@@ -6,8 +6,8 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use crate::accounting::{DAY, Millis, seconds};
-use crate::cli::format::{self, number};
 use crate::queries::Explanation;
+use crate::text::format::{self, number};
 
 const GIBIBYTE: f64 = (1_u64 << 30) as f64;
 /// The share of a run's time on its nodes that must have been counted for advice to stand on it.

@@ -8,10 +8,10 @@ use tracing::info;
 
 use super::Chore;
 use crate::accounting::{Millis, SECOND};
-use crate::cli::format::harmless;
 use crate::config::Cluster;
 use crate::enhancers::{CHUNK, Chain, Version};
 use crate::store::{enhancer_queue, open_for_reading};
+use crate::text::format::harmless;
 use crate::update::Books;
 
 /// Of the failures in one turn.

@@ -1,0 +1,279 @@
+//! `joulebook enhancer`.
+
+use std::io::{self, BufWriter, Write};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use anyhow::{Context, Result, bail, ensure};
+use jiff::Timestamp;
+use joulebook_common::yaml;
+use rusqlite::Connection;
+use serde_json::{Map, Value, json};
+
+use crate::accounting::{Millis, timestamp};
+use crate::cli::flags::period::PeriodFlags;
+use crate::config::{Cluster, Config, ConfigFlags};
+use crate::enhancers::{Batch, CHUNK, Chain, Definition};
+use crate::store::{self, enhanced, enhancer_queue, enhancer_versions};
+use crate::text::format::{UNKNOWN, harmless};
+use crate::text::table::Align::{Left, Right};
+use crate::text::table::Table;
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    /// List the configured enhancers, with their versions and failures
+    List(ConfigFlags),
+    /// Try an enhancer on stored jobs, and write nothing
+    Test(Trial),
+    /// List every version that has run, or print one
+    History(History),
+}
+
+#[derive(clap::Args)]
+#[command(mut_arg("starttime", |flag| flag.help("Such as 2026-01-31, today or Unix seconds [default: none]")))]
+pub struct Trial {
+    /// The id of a configured enhancer, or a draft: a .py file or any program
+    enhancer: String,
+    #[command(flatten)]
+    config: ConfigFlags,
+    #[command(flatten)]
+    period: PeriodFlags,
+    /// The draft's class, if its file has several
+    #[arg(long)]
+    class: Option<String>,
+    /// The Python that runs the draft [default: python3]
+    #[arg(long, value_name = "PROGRAM")]
+    interpreter: Option<PathBuf>,
+    /// A parameter of the draft; may be repeated
+    #[arg(long, value_name = "NAME=VALUE")]
+    param: Vec<String>,
+    /// Only this cluster's jobs
+    #[arg(long, value_name = "ID")]
+    cluster: Option<String>,
+    /// Only this job; may be repeated
+    #[arg(long, value_name = "ID")]
+    job: Vec<String>,
+    /// How many of each cluster's latest jobs
+    #[arg(long, default_value_t = 20, value_parser = clap::value_parser!(u16).range(1..=CHUNK as i64))]
+    limit: u16,
+    /// Print one object, with `jobs` and `log`
+    #[arg(long)]
+    json: bool,
+}
+
+#[derive(clap::Args)]
+pub struct History {
+    /// Only this enhancer's
+    enhancer: Option<String>,
+    /// Print this version's settings and code
+    #[arg(requires = "enhancer")]
+    number: Option<u32>,
+    #[command(flatten)]
+    config: ConfigFlags,
+}
+
+pub fn run(command: &Command) -> Result<()> {
+    let mut out = BufWriter::new(io::stdout().lock());
+    let outcome = match command {
+        Command::List(config) => list(&config.load()?, &mut out),
+        Command::Test(trial) => test(trial, &mut out),
+        Command::History(flags) => history(flags, &mut out),
+    };
+    out.flush()?;
+    outcome
+}
+
+fn list(config: &Config, out: &mut impl Write) -> Result<()> {
+    if config.enhancers.is_empty() {
+        return Ok(writeln!(out, "The configuration has no `enhancers`.")?);
+    }
+    let (mut versions, mut backlogs) = (Vec::new(), Vec::new());
+    if store::exists(&config.data.path)? {
+        let db = store::open_for_reading(&config.data.path)?;
+        (versions, backlogs) = (enhancer_versions::all(&db)?, enhancer_queue::backlogs(&db)?);
+    }
+    let titles = ["ENHANCER", "KIND", "CLUSTERS", "VERSION", "STATE"];
+    let mut table = Table::new(&mut *out, &titles.map(|title| (title, Left)));
+    for definition in &config.enhancers {
+        let place = |cluster: &Cluster| {
+            let index = cluster.enhancers.iter().position(|own| own.id == definition.id)?;
+            Some(format!("{} ({} of {})", cluster.id, index + 1, cluster.enhancers.len()))
+        };
+        let clusters: Vec<_> = config.clusters.iter().filter_map(place).collect();
+        let mut troubles = Vec::new();
+        let version = match definition.open() {
+            Ok(enhancer) => {
+                let digest = definition.version(&*enhancer).digest;
+                let mut own = versions.iter().filter(|kept| kept.version.enhancer == definition.id);
+                let kept = own.find(|kept| kept.version.digest == digest);
+                kept.map_or("not run yet".to_owned(), enhancer_versions::Kept::name)
+            }
+            Err(error) => {
+                troubles.push(format!("{error:#}"));
+                UNKNOWN.to_owned()
+            }
+        };
+        troubles.extend(backlogs.iter().filter_map(|backlog| {
+            let (failure, job) = backlog.failure.as_ref()?;
+            let (runs, cluster, cause) = (backlog.runs, &backlog.cluster, &failure.cause);
+            (failure.enhancer == definition.id)
+                .then(|| format!("fails on {runs} of {cluster}'s runs, such as {job}: {cause}"))
+        }));
+        let or = |texts: Vec<String>, none: &str| {
+            if texts.is_empty() { none.to_owned() } else { texts.join("; ") }
+        };
+        let (clusters, state) = (or(clusters, UNKNOWN), or(troubles, "ok"));
+        table.row([&definition.id, definition.kind, &clusters, &version, &state])?;
+    }
+    Ok(table.finish()?)
+}
+
+fn history(flags: &History, out: &mut impl Write) -> Result<()> {
+    let config = flags.config.load()?;
+    let db = store::open_for_reading(&config.data.path)?;
+    let mut versions = enhancer_versions::all(&db)?;
+    if let Some(id) = &flags.enhancer {
+        versions.retain(|kept| kept.version.enhancer == *id);
+        ensure!(!versions.is_empty(), "no enhancer with the id {id:?} has run");
+    }
+    if let Some(number) = flags.number {
+        let kept = versions.iter().find(|kept| kept.number == number);
+        let kept = kept.with_context(|| format!("its versions are 1 to {}", versions.len()))?;
+        let version = &kept.version;
+        writeln!(out, "# {}, SHA-256 {}", version.kind, version.digest)?;
+        writeln!(out, "# {}", harmless(&version.settings))?;
+        return Ok(out.write_all(version.code.as_bytes())?);
+    }
+    let time = |time: Millis| {
+        config.data.time_zone.to_datetime(timestamp(time)).strftime("%F %R").to_string()
+    };
+    let uses = enhancer_versions::uses(&db)?;
+    let columns = ["ENHANCER", "VERSION", "FIRST USED", "RUNS", "STARTED FROM", "TO", "SETTINGS"];
+    let columns = columns.map(|title| (title, if title == "RUNS" { Right } else { Left }));
+    let mut table = Table::new(out, &columns);
+    for kept in &versions {
+        let [runs, from, to] = match uses.get(&kept.id) {
+            Some((runs, starts)) => [runs.to_string(), time(starts.start), time(starts.end)],
+            None => ["0", UNKNOWN, UNKNOWN].map(str::to_owned),
+        };
+        let (version, first_used) = (&kept.version, time(kept.first_used));
+        table.row([
+            &version.enhancer,
+            &kept.name(),
+            &first_used,
+            &runs,
+            &from,
+            &to,
+            &version.settings,
+        ])?;
+    }
+    Ok(table.finish()?)
+}
+
+fn test(trial: &Trial, out: &mut impl Write) -> Result<()> {
+    let config = trial.config.load()?;
+    let subject = trial.subject(&config)?;
+    let db = store::open_for_reading(&config.data.path)?;
+    let lists_it = |cluster: &Cluster| cluster.enhancers.iter().any(|own| own.id == subject.id);
+    let is_unlisted = !config.clusters.iter().any(lists_it);
+    let is_chosen = |cluster: &&Cluster| match &trial.cluster {
+        Some(id) => cluster.id == *id,
+        None => is_unlisted || lists_it(cluster),
+    };
+    let mut batches = Vec::new();
+    for cluster in config.clusters.iter().filter(is_chosen) {
+        batches.push(trial.try_on(&db, &config, cluster, &subject)?);
+    }
+    ensure!(!batches.is_empty(), "the configuration has no such cluster");
+    let outcomes: Vec<_> = batches.iter().flat_map(|batch| &batch.outcomes).collect();
+    ensure!(!outcomes.is_empty(), "no stored job fits");
+    let log = batches.iter().flat_map(|batch| &batch.log);
+    if trial.json {
+        let jobs = outcomes.iter().map(|outcome| {
+            let (job, error) = (&outcome.job, outcome.failure.as_ref().map(|of| &of.cause));
+            let columns = error.is_none().then(|| job.enhanced.columns());
+            json!({"cluster_id": job.facts.cluster, "uuid": job.facts.job_id, "columns": columns, "error": error})
+        });
+        let log = log.map(|(enhancer, line)| json!({"enhancer": enhancer, "line": line}));
+        writeln!(
+            out,
+            "{}",
+            json!({"jobs": jobs.collect::<Value>(), "log": log.collect::<Value>()})
+        )?;
+    } else {
+        let titles = ["CLUSTER", "JOB", "COLUMN", "STORED", "WOULD BE"];
+        let mut table = Table::new(&mut *out, &titles.map(|title| (title, Left)));
+        for outcome in &outcomes {
+            let facts = &outcome.job.facts;
+            let mut row = |cells: [&str; 3]| {
+                table.row([facts.cluster.as_str(), &facts.job_id].into_iter().chain(cells))
+            };
+            let columns = outcome.columns();
+            if outcome.failure.is_some() || columns.is_empty() {
+                row([if outcome.failure.is_some() { "(failed)" } else { "(none)" }, "", ""])?;
+                continue;
+            }
+            for change in columns {
+                let [before, after] = [change.before, change.after]
+                    .map(|value| if value.is_null() { UNKNOWN.into() } else { value.to_string() });
+                row([&change.column, &before, &after])?;
+            }
+            if outcome.job.enhanced.custom_cut {
+                row(["(cut at a limit)", "", ""])?;
+            }
+        }
+        table.finish()?;
+        for (index, (enhancer, line)) in log.enumerate() {
+            writeln!(out, "{}{enhancer}: {}", if index == 0 { "\n" } else { "" }, harmless(line))?;
+        }
+    }
+    let failures: Vec<_> = batches.iter().flat_map(Batch::failures).collect();
+    ensure!(failures.is_empty(), "{}", harmless(&failures.join("; ")));
+    Ok(())
+}
+
+impl Trial {
+    fn subject(&self, config: &Config) -> Result<Arc<Definition>> {
+        if let Some(known) = config.enhancers.iter().find(|known| known.id == self.enhancer) {
+            let is_plain =
+                self.param.is_empty() && self.class.is_none() && self.interpreter.is_none();
+            ensure!(is_plain, "--param, --class and --interpreter are for a draft's file");
+            return Ok(known.clone());
+        }
+        let path = Path::new(&self.enhancer);
+        if !path.is_file() {
+            bail!("{:?} is neither a file nor the id of a configured enhancer", self.enhancer);
+        }
+        let mut params = Map::new();
+        for pair in &self.param {
+            let (name, value) = pair.split_once('=').context("--param takes NAME=VALUE")?;
+            params.insert(name.to_owned(), value.into());
+        }
+        let mut entry = json!({"enhancer": "command", "path": self.enhancer, "params": params});
+        if path.extension().is_some_and(|end| end.eq_ignore_ascii_case("py")) {
+            entry["enhancer"] = "python".into();
+            entry["class"] = json!(self.class);
+            entry["interpreter"] = json!(self.interpreter);
+        }
+        let entry = yaml::parse(&entry.to_string(), Path::new("the draft"))?;
+        Ok(Arc::new(entry.section(|entry| Definition::read(self.enhancer.clone(), entry))?))
+    }
+
+    /// In its place among the cluster's enhancers, or else after them.
+    fn try_on(
+        &self,
+        db: &Connection,
+        config: &Config,
+        cluster: &Cluster,
+        subject: &Arc<Definition>,
+    ) -> Result<Batch> {
+        let now = Timestamp::now();
+        let mut cluster = cluster.clone();
+        if !cluster.enhancers.iter().any(|own| own.id == subject.id) {
+            cluster.enhancers.push(subject.clone());
+        }
+        let period = self.period.resolve_open(now, &config.data.time_zone)?;
+        let runs = enhanced::latest(db, &cluster.id, period, &self.job, self.limit)?;
+        Chain::open(&cluster)?.enhance(db, &runs, now.as_millisecond())
+    }
+}

@@ -1,0 +1,4 @@
+//! Flags that several commands take, and the API's parameters that they become.
+
+pub mod choice;
+pub mod period;
