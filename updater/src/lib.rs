@@ -13,6 +13,7 @@ pub mod import;
 pub mod moment;
 pub mod pages;
 pub mod pricing;
+mod promql;
 pub mod queries;
 pub mod recompute;
 pub mod rollups;

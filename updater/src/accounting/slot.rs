@@ -48,6 +48,11 @@ impl Window {
         Self { start: self.start.max(other.start), end: self.end.min(other.end) }
     }
 
+    /// The shortest that holds both.
+    pub fn spanning(self, other: Self) -> Self {
+        Self { start: self.start.min(other.start), end: self.end.max(other.end) }
+    }
+
     pub fn in_whole_slots(self) -> Self {
         let [start, end] =
             [self.start, self.end].map(|it| it.clamp(Self::EVER.start, Self::EVER.end));

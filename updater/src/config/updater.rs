@@ -9,7 +9,7 @@ use promql_parser::parser::{Expr, VectorSelector};
 use strum::IntoEnumIterator;
 
 use super::{read_duration, read_number};
-use crate::sampling::template::parse_promql;
+use crate::promql;
 use crate::sampling::{Field, Template};
 
 const MAX_QUERIES: usize = 200;
@@ -143,7 +143,7 @@ impl Purge {
 
 fn read_selector(node: &Node) -> Result<String> {
     let text = node.text()?.trim();
-    let selector = match parse_promql(text).map_err(|error| node.error(error))? {
+    let selector = match promql::parse(text).map_err(|error| node.error(error))? {
         Expr::VectorSelector(selector @ VectorSelector { offset: None, at: None, .. })
             if selector.matchers.or_matchers.is_empty() =>
         {

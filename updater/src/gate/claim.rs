@@ -5,8 +5,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use crate::accounting::join::TOLERANCE;
 use crate::accounting::{MINUTE, Millis, SECOND, Window};
+use crate::promql::{any_of, hosts_pattern};
 use crate::sampling::LAST_SAMPLE;
-use crate::sampling::template::{any_of, hosts_pattern};
 
 /// Clocks differ, schedulers round down, and a sample bears the time at which its scrape began.
 const SKEW: Millis = 5 * SECOND;

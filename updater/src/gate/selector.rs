@@ -11,7 +11,7 @@ use promql_parser::util::escape_string;
 
 use super::claim::Family;
 use super::refusal::{Refusal, Result};
-use crate::sampling::template::{any_of, parse_promql, quote_after};
+use crate::promql::{self, any_of, quote_after};
 
 pub const JOB_LABEL: &str = "uuid";
 const CLUSTER_LABEL: &str = "ceems_id";
@@ -110,7 +110,7 @@ fn literal(pattern: &str) -> Option<String> {
 
 pub fn parse(text: &str) -> Result<Expr> {
     // The parser panics on a duration such as `1e30`.
-    let parsed = std::panic::catch_unwind(|| parse_promql(&with_marked_patterns(text)));
+    let parsed = std::panic::catch_unwind(|| promql::parse(&with_marked_patterns(text)));
     parsed.unwrap_or_else(|_| Err("not valid PromQL".into())).map_err(Refusal::bad)
 }
 

@@ -206,8 +206,7 @@ impl<'a> Import<'a> {
         writer.forget_samples(self.task, run, true)?;
         let mut seen = Window { start: Millis::MAX, end: Millis::MIN };
         for part in parts {
-            seen =
-                Window { start: seen.start.min(part.seen.start), end: seen.end.max(part.seen.end) };
+            seen = seen.spanning(part.seen);
             for (&field, values) in &part.figures {
                 for (sub_name, &value) in values {
                     let figure = Figure { value, weight_ms: part.seen.length().max(1) };

@@ -10,7 +10,7 @@ use promql_parser::parser::token::{T_DIV, T_MUL};
 use regex::Regex;
 
 use crate::pricing::Site;
-use crate::sampling::template::parse_promql;
+use crate::promql;
 
 /// A rule that CEEMS makes for every site, and that we have too.
 const COMMON_RULE: &str = "uuid:ceems_host_power_watts:pue";
@@ -47,7 +47,7 @@ impl Findings {
                     findings.countries.extend(found(&country).filter(|code| code != "ZZ"));
                     findings.grams_per_kwh.extend(found(&constant));
                 } else if name.starts_with("instance:") || name.starts_with("dev:") {
-                    let pue = parse_promql(expression).ok().and_then(|tree| multiplier(&tree));
+                    let pue = promql::parse(expression).ok().and_then(|tree| multiplier(&tree));
                     findings.pues.extend(pue.map(|pue| pue.to_string()));
                 }
             }

@@ -2,8 +2,8 @@
 
 mod field;
 mod namesakes;
-pub mod template;
+mod template;
 
 pub use field::{Field, Figure};
 pub use namesakes::{Confinement, LAST_SAMPLE, Life, Namesake};
-pub use template::{Intervals, Template};
+pub use template::{Intervals, Template, Values};

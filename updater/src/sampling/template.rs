@@ -1,6 +1,5 @@
 //! PromQL with variables in the spelling of Go's templates, such as `{{.Range}}`.
 
-use std::fmt::Write;
 use std::str::FromStr;
 use std::time::Duration;
 
@@ -8,9 +7,7 @@ use joulebook_common::yaml::nearest;
 use promql_parser::parser::value::ValueType;
 use strum::{EnumString, VariantNames};
 
-/// The parser recurses as deep as a query is long.
-const MAX_BYTES: usize = 16 << 10;
-const MAX_OPERATORS: usize = 500;
+use crate::promql::{self, any_of, hosts_matcher, quote_after};
 
 #[derive(Clone, Debug)]
 pub struct Template(Vec<Piece>);
@@ -91,50 +88,10 @@ impl FromStr for Template {
         let range = Duration::from_mins(15);
         let example =
             Values { ids: &["1", "2[3]"], hosts: &[], range, intervals: Intervals::DEFAULT };
-        match parse_promql(&template.render(&example))?.value_type() {
+        match promql::parse(&template.render(&example))?.value_type() {
             ValueType::Vector => Ok(template),
             other => Err(format!("expected a query that gives a vector by `uuid`, not a {other}")),
         }
-    }
-}
-
-pub(crate) fn parse_promql(text: &str) -> Result<promql_parser::parser::Expr, String> {
-    let words = text.split(|c: char| !c.is_ascii_alphanumeric() && c != '_');
-    let is_operator = |word: &&str| {
-        ["and", "or", "unless", "atan2"].iter().any(|operator| operator.eq_ignore_ascii_case(word))
-    };
-    let operators =
-        text.matches(|c| "([+-*/%^<>=".contains(c)).count() + words.filter(is_operator).count();
-    if text.len() > MAX_BYTES || operators > MAX_OPERATORS {
-        let kilobytes = MAX_BYTES >> 10;
-        return Err(format!(
-            "a query can have {kilobytes} KiB, and {MAX_OPERATORS} brackets and operators"
-        ));
-    }
-    promql_parser::parser::parse(&without_raw_strings(text))
-        .map_err(|error| format!("not valid PromQL: {error}"))
-}
-
-/// The parser takes a backslash between backticks for an escape, which it is not.
-fn without_raw_strings(text: &str) -> String {
-    let (mut plain, mut quote, mut rest) = (String::new(), None, text.chars());
-    while let Some(next) = rest.next() {
-        match (quote, next) {
-            (None | Some('`'), '`') => plain.push('"'),
-            (Some('`'), '\\' | '"' | '\n') => plain.extend(next.escape_default()),
-            (Some(_), '\\') => plain.extend([next].into_iter().chain(rest.next())),
-            _ => plain.push(next),
-        }
-        quote = quote_after(quote, next);
-    }
-    plain
-}
-
-/// The quote of the string that is open after the character `next`.
-pub(crate) fn quote_after(quote: Option<char>, next: char) -> Option<char> {
-    match quote {
-        Some(quote) => (quote != next).then_some(quote),
-        None => "\"'`".contains(next).then_some(next),
     }
 }
 
@@ -187,31 +144,6 @@ fn variable(action: &str) -> Result<Variable, String> {
             nearest.unwrap_or_default()
         )
     })
-}
-
-/// A regular expression for exactly these texts. It holds no quote of any kind.
-pub(crate) fn any_of(texts: &[impl AsRef<str>]) -> String {
-    let mut pattern = String::new();
-    for (index, text) in texts.iter().enumerate() {
-        pattern.extend((index > 0).then_some('|'));
-        for next in text.as_ref().chars() {
-            match next {
-                '0'..='9' | 'a'..='z' | 'A'..='Z' | '_' | '-' => pattern.push(next),
-                '.' | '[' | ']' => pattern.extend(['\\', next]),
-                _ => _ = write!(pattern, r"\x{{{:x}}}", u32::from(next)),
-            }
-        }
-    }
-    pattern
-}
-
-/// Matches the series of these nodes, with or without a domain after their names.
-pub(crate) fn hosts_matcher(hosts: &[String]) -> String {
-    format!("hostname=~`{}`", hosts_pattern(hosts))
-}
-
-pub(crate) fn hosts_pattern(hosts: &[impl AsRef<str>]) -> String {
-    format!(r"({})(\..*)?", any_of(hosts))
 }
 
 /// As Go prints it, such as `15m0s`, but with no fraction, which PromQL would refuse.
@@ -273,7 +205,7 @@ mod tests {
             let error = template.parse::<Template>().unwrap_err();
             assert!(error.contains(cause), "{error}");
         }
-        assert!(format!("{}a", "a+".repeat(MAX_OPERATORS)).parse::<Template>().is_ok());
+        assert!(format!("{}a", "a+".repeat(promql::MAX_OPERATORS)).parse::<Template>().is_ok());
     }
 
     proptest! {
@@ -286,7 +218,7 @@ mod tests {
         #[test]
         fn an_id_matches_itself_and_stays_in_its_string(id in "[ -~\né]{1,12}", quote in "[\"'`]") {
             let query = render(&format!("a{{uuid=~{quote}{{{{.UUIDs}}}}{quote}}}"), &[&id], &[]);
-            let Ok(Expr::VectorSelector(selector)) = parse_promql(&query) else { panic!("{query}") };
+            let Ok(Expr::VectorSelector(selector)) = promql::parse(&query) else { panic!("{query}") };
             let [matcher] = &selector.matchers.matchers[..] else { panic!("{query}") };
             prop_assert!(matcher.is_match(&id), "{query}");
             prop_assert!(!matcher.is_match(&(id + "x")), "{query}");

@@ -32,10 +32,10 @@ pub mod tasks;
 
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
-use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
+use parking_lot::Mutex;
 use rusqlite::types::{Assign, FromSql, FromSqlError, FromSqlResult, ToSql, ValueRef};
 use rusqlite::{Connection, OptionalExtension, Params, Row, Transaction, TransactionBehavior};
 
@@ -43,6 +43,7 @@ pub use open::{FILE_NAME, exists, open_for_reading};
 
 /// The database, open for writing. Threads take turns; no other updater can open it.
 pub struct Store {
+    /// This lock is fair, so a chore that writes batch after batch keeps no update out.
     connection: Mutex<Connection>,
     path: PathBuf,
     _lock: Option<open::Lock>,
@@ -67,7 +68,12 @@ impl Store {
 
     /// Makes each later transaction outlast a power cut, as what cannot be read again must.
     pub fn make_durable(&self) -> Result<()> {
-        Ok(self.connection().pragma_update(None, "synchronous", "FULL")?)
+        Ok(self.connection.lock().pragma_update(None, "synchronous", "FULL")?)
+    }
+
+    /// Frees the cached pages, which the system has too.
+    pub fn rest(&self) -> Result<()> {
+        Ok(self.connection.lock().release_memory()?)
     }
 
     /// Stores all that `work` writes, or none of it. Keep slow calls out of it.
@@ -85,7 +91,7 @@ impl Store {
         work: impl FnOnce(&mut Writer) -> Result<T>,
         end: fn(Transaction) -> rusqlite::Result<()>,
     ) -> Result<T> {
-        let mut connection = self.connection();
+        let mut connection = self.connection.lock();
         let attempt = || {
             let db = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
             let mut writer = Writer { db, names: HashMap::default() };
@@ -97,19 +103,15 @@ impl Store {
     }
 
     pub fn read<T>(&self, work: impl FnOnce(&Connection) -> Result<T>) -> Result<T> {
-        work(&self.connection()).with_context(|| format!("cannot read {}", self.path.display()))
-    }
-
-    fn connection(&self) -> MutexGuard<'_, Connection> {
-        // A panic rolls its transaction back.
-        self.connection.lock().unwrap_or_else(PoisonError::into_inner)
+        work(&self.connection.lock())
+            .with_context(|| format!("cannot read {}", self.path.display()))
     }
 }
 
 impl Drop for Store {
     /// Leaves all in the main file, unless a reader is in the way. The log is as safe a place.
     fn drop(&mut self) {
-        let connection = self.connection();
+        let connection = self.connection.lock();
         _ = connection.busy_timeout(Duration::from_secs(1));
         _ = connection.pragma_update(None, "wal_checkpoint", "TRUNCATE");
     }

@@ -184,7 +184,7 @@ impl Writer<'_> {
         for part in &booking.parts {
             self.execute(
                 "DELETE FROM series WHERE job_id = ? AND ledger = ? AND started = ?
-                 AND host_mj = 0 AND coalesce(gpu_mj, 0) = 0 AND read_ms = 0",
+                 AND coalesce(host_mj, 0) = 0 AND coalesce(gpu_mj, 0) = 0 AND read_ms = 0",
                 params![part.key.job_id, ledger.id, part.key.started],
             )?;
         }

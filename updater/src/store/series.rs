@@ -221,8 +221,12 @@ impl Writer<'_> {
                 .counters
                 .iter()
                 .all(|(of, rise)| rise == 0 && series.counters.get(of).is_some());
+        let peak_memory_bytes = series.peak_memory_bytes.max(change.peak_memory_bytes);
+        let details = (ambiguous, change.gap, peak_memory_bytes);
         if !is_same {
             self.reopen_both(series.run, run)?;
+        } else if id.is_some() && details == (series.ambiguous, 0, series.peak_memory_bytes) {
+            return Ok(());
         }
         series.counters.add_all(&change.counters);
         let [cpu, memory, gpu_busy] = TYPED.map(|counter| series.counters.take(counter));
@@ -248,7 +252,7 @@ impl Writer<'_> {
                 cpu,
                 memory,
                 gpu_busy,
-                series.peak_memory_bytes.max(change.peak_memory_bytes),
+                peak_memory_bytes,
                 Packed(&series.counters),
             ],
         )?;

@@ -9,7 +9,8 @@ use joulebook_common::series::NODE_TIME;
 
 use super::{Client, Labels};
 use crate::accounting::Window;
-use crate::accounting::samples::{Meter, NodeSamples, Trace, Unit, UnitName};
+use crate::accounting::samples::{Meter, NodeSamples, Timeline, Unit, UnitName};
+use crate::promql;
 
 /// It bounds our memory, for nodes that run hundreds of jobs.
 pub const NODES_PER_QUERY: usize = 16;
@@ -77,12 +78,10 @@ impl Client {
     pub fn node_samples(&self, targets: &[&Target], window: Window) -> Result<Vec<NodeSamples>> {
         let mut nodes: Vec<_> = targets.iter().map(|_| NodeSamples::default()).collect();
         let any_of = |text: fn(&Target) -> &str| {
-            targets.iter().map(|target| regex::escape(text(target))).collect::<Vec<_>>().join("|")
+            promql::any_of(&Vec::from_iter(targets.iter().map(|target| text(target))))
         };
-        // A string of JSON's is one of PromQL's.
         let select = |names: &str, instances: String| {
-            let instances = serde_json::Value::from(instances);
-            format!(r#"{{__name__=~"{names}",instance=~{instances}}}[{}ms]"#, window.length())
+            format!(r#"{{__name__=~"{names}",instance=~`{instances}`}}[{}ms]"#, window.length())
         };
         let query = select(&format!("{NODE_TIME}|{NODE_SERIES}"), any_of(|it| &it.instance));
         self.query_samples(&query, window.end, |labels, samples| {
@@ -108,18 +107,18 @@ fn without_port(instance: &str) -> &str {
     instance.rsplit_once(':').map_or(instance, |(address, _)| address)
 }
 
-fn add_to_node(node: &mut NodeSamples, labels: &Labels, trace: Trace) {
+fn add_to_node(node: &mut NodeSamples, labels: &Labels, timeline: Timeline) {
     let label = |name| labels.get(name).unwrap_or_default();
     let name = label("__name__").trim_start_matches("ceems_");
     if let Some(family) = name.strip_prefix("compute_unit_") {
-        return add_to_unit(&mut node.units, family, labels, trace);
+        return add_to_unit(&mut node.units, family, labels, timeline);
     }
     let meter = match name {
-        NODE_TIME => return node.own_scrapes.push(trace),
+        NODE_TIME => return node.own_scrapes.push(timeline),
         "cpu_seconds_total" if ["idle", "iowait", "steal"].contains(&label("mode")) => return,
-        "cpu_seconds_total" => return node.busy.push(trace),
-        "meminfo_MemTotal_bytes" => return node.memory_total.merge(trace),
-        "meminfo_MemAvailable_bytes" => return node.memory_available.merge(trace),
+        "cpu_seconds_total" => return node.busy.push(timeline),
+        "meminfo_MemTotal_bytes" => return node.memory_total.merge(timeline),
+        "meminfo_MemAvailable_bytes" => return node.memory_available.merge(timeline),
         "cray_pm_counters_power_watts" => match label("domain") {
             "node" => Meter::CrayNode,
             "cpu" => Meter::CrayCpu,
@@ -136,10 +135,15 @@ fn add_to_node(node: &mut NodeSamples, labels: &Labels, trace: Trace) {
         _ if name.starts_with("rapl_dram") || label("rapl_zone") == "dram" => Meter::RaplDram,
         _ => return,
     };
-    node.meters.entry(meter).or_default().push(trace);
+    node.meters.entry(meter).or_default().push(timeline);
 }
 
-fn add_to_unit(units: &mut BTreeMap<UnitName, Unit>, family: &str, labels: &Labels, trace: Trace) {
+fn add_to_unit(
+    units: &mut BTreeMap<UnitName, Unit>,
+    family: &str,
+    labels: &Labels,
+    timeline: Timeline,
+) {
     let label = |name| labels.get(name).unwrap_or_default().to_owned();
     let manager = match labels.get("manager").unwrap_or_default() {
         "openpbs" => Ok(Manager::Pbs),
@@ -157,7 +161,7 @@ fn add_to_unit(units: &mut BTreeMap<UnitName, Unit>, family: &str, labels: &Labe
         "gpu_index_flag" => &mut unit.holds.entry(gpu()).or_default().fraction,
         _ => &mut unit.holds.entry(gpu()).or_default().multiprocessors,
     };
-    series.merge(trace);
+    series.merge(timeline);
 }
 
 /// A partitioned board reports its whole power for each partition, which merging counts once.

@@ -1,4 +1,4 @@
-//! Instant queries over Prometheus's HTTP API.
+//! Queries over Prometheus's HTTP API.
 
 use std::io::{BufReader, Read};
 
@@ -45,7 +45,11 @@ impl Client {
 
     fn query_for(&self, promql: &str, time: Millis, each: Each) -> Result<()> {
         let form = [("query", promql.to_owned()), ("time", seconds(time).to_string())];
-        let (reply, url) = (self.ask("api/v1/query", &form)?, self.web.url());
+        self.parse(self.ask("api/v1/query", &form)?, each)
+    }
+
+    pub(super) fn parse(&self, reply: impl Read, each: Each) -> Result<()> {
+        let url = self.web.url();
         reply::parse(reply, each).with_context(|| format!("cannot use what {url} answers"))
     }
 

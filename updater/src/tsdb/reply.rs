@@ -1,4 +1,4 @@
-//! Parses an instant query's reply as a stream, so that memory does not grow with its size.
+//! Parses a query's reply as a stream, so that memory does not grow with its size.
 
 use std::fmt;
 use std::io::{BufReader, Read};
@@ -25,14 +25,6 @@ impl Labels {
 
     pub fn get(&self, name: &str) -> Option<&str> {
         self.iter().find(|&(other, _)| other == name).map(|(_, value)| value)
-    }
-}
-
-impl<'de> serde::Deserialize<'de> for Labels {
-    fn deserialize<D: Deserializer<'de>>(json: D) -> Result<Self, D::Error> {
-        let mut labels = Self::default();
-        LabelSet(&mut labels).deserialize(json)?;
-        Ok(labels)
     }
 }
 

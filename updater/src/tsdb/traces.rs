@@ -1,17 +1,18 @@
 //! One job's counters over time, for its receipt.
 
 use std::collections::BTreeMap;
-use std::io::{BufReader, Read};
+use std::io::Read;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::Result;
 use joulebook_common::series;
-use serde::Deserialize;
 
+use super::Client;
 use super::readings::Sample;
-use super::{Client, Labels};
+use super::reply::Each;
 use crate::accounting::{
     LedgerKey, Millis, Reading, SECOND, SeriesKey, SeriesReading, Window, seconds,
 };
+use crate::promql::any_of;
 
 const MAX_REPLY_BYTES: u64 = 64 << 20;
 
@@ -37,24 +38,6 @@ pub struct Trace {
     pub recorded: BTreeMap<String, f64>,
 }
 
-#[derive(Deserialize)]
-struct Reply {
-    data: Matrix,
-    #[serde(default, rename = "isPartial")]
-    is_partial: bool,
-}
-
-#[derive(Deserialize)]
-struct Matrix {
-    result: Vec<Row>,
-}
-
-#[derive(Deserialize)]
-struct Row {
-    metric: Labels,
-    values: Vec<(f64, String)>,
-}
-
 impl Trace {
     pub fn last(&self) -> &(Millis, SeriesReading) {
         &self.readings[self.readings.len() - 1]
@@ -65,11 +48,13 @@ impl Client {
     /// The series with one of the job ids `ids`, as last scraped in each `step` of `window`.
     pub fn traces(&self, ids: &[&str], window: Window, step: Millis) -> Result<Vec<Trace>> {
         let step = (step / SECOND).max(1) * SECOND;
-        let ids = ids.iter().map(|id| regex::escape(id)).collect::<Vec<_>>().join("|");
-        let (names, ids) = (OF_A_RUN.join("|"), serde_json::to_string(&ids)?);
+        let (names, ids) = (OF_A_RUN.join("|"), any_of(ids));
         let first = window.end - (window.length() - 1).max(0) / step * step;
         let form = [
-            ("query", format!(r#"last_over_time({{__name__=~"{names}",uuid=~{ids}}}[{step}ms])"#)),
+            (
+                "query",
+                format!(r#"last_over_time({{__name__=~"{names}",uuid=~`{ids}`}}[{step}ms])"#),
+            ),
             ("start", seconds(first).to_string()),
             ("end", seconds(window.end).to_string()),
             ("step", (step / SECOND).to_string()),
@@ -77,27 +62,29 @@ impl Client {
             ("nocache", "1".to_owned()),
         ];
         let body = self.ask("api/v1/query_range", &form)?.take(MAX_REPLY_BYTES);
-        let reply: Reply = serde_json::from_reader(BufReader::new(body))
-            .with_context(|| format!("cannot use what {} answers", self.web.url()))?;
-        ensure!(!reply.is_partial, "{} has only a part of the data", self.web.url());
-        gather(reply.data.result)
+        let mut steps = Steps::new();
+        self.parse(
+            body,
+            Each::Samples(&mut |labels, values| {
+                let (sample, mut ledger) = (Sample::new(labels), LedgerKey::default());
+                if sample.read_ledger(&mut ledger).is_none() {
+                    return Ok(());
+                }
+                let steps = steps.entry(ledger).or_default();
+                values.iter().try_for_each(|&(time, value)| {
+                    let empty = || Reading::new(Window { start: time, end: time });
+                    sample.add_to(steps.entry(time).or_insert_with(empty), value).map(drop)
+                })
+            }),
+        )?;
+        Ok(by_series(steps))
     }
 }
 
-fn gather(rows: Vec<Row>) -> Result<Vec<Trace>> {
-    let mut steps = BTreeMap::<LedgerKey, BTreeMap<Millis, Reading>>::new();
-    for Row { metric, values } in rows {
-        let (sample, mut ledger) = (Sample::new(&metric), LedgerKey::default());
-        if sample.read_ledger(&mut ledger).is_none() {
-            continue;
-        }
-        let steps = steps.entry(ledger).or_default();
-        for (time, value) in values {
-            let time = (time * 1e3) as Millis;
-            let empty = || Reading::new(Window { start: time, end: time });
-            sample.add_to(steps.entry(time).or_insert_with(empty), value.parse()?)?;
-        }
-    }
+/// Each ledger's reading at each step.
+type Steps = BTreeMap<LedgerKey, BTreeMap<Millis, Reading>>;
+
+fn by_series(steps: Steps) -> Vec<Trace> {
     let mut traces = Vec::new();
     for (ledger, steps) in steps {
         let mut by_series = BTreeMap::<SeriesKey, Vec<(Millis, SeriesReading)>>::new();
@@ -124,5 +111,5 @@ fn gather(rows: Vec<Row>) -> Result<Vec<Trace>> {
         };
         traces.extend(by_series.into_iter().map(trace));
     }
-    Ok(traces)
+    traces
 }

@@ -145,8 +145,6 @@ impl Follower {
         while let Some(first) = values.peek().map(|value| value.span) {
             let part = values.by_ref().take(VALUES_AT_ONCE).cloned().collect();
             books.store.write(|writer| self.merge(books, writer, &part, first, now))?;
-            // The lock is not fair, and updates may be waiting for it.
-            std::thread::sleep(std::time::Duration::from_millis(1));
         }
         books.store.write(|writer| {
             writer.set_due(&self.feed.key, ALL_DAYS, Some(now + self.feed.source.limits().poll))
@@ -163,10 +161,7 @@ impl Follower {
         now: Millis,
     ) -> Result<Series> {
         let key = &self.feed.key;
-        let span = fetched.values().fold(asked, |all, value| Window {
-            start: all.start.min(value.span.start),
-            end: all.end.max(value.span.end),
-        });
+        let span = fetched.values().fold(asked, |all, value| all.spanning(value.span));
         let before = grid::series(writer.connection(), key, span)?;
         let mut after: Series = before.values().chain(fetched.values()).cloned().collect();
         after.settle(now - self.feed.source.limits().settles_after);

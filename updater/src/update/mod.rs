@@ -1,21 +1,19 @@
 //! Brings the books up to the present: each scheduler, engine and provider on a thread of its own.
 
-mod ceems_nodes;
 mod chores;
 mod feeds;
 mod metrics;
 mod readings;
 mod records;
 mod service;
-mod site_metrics;
 
 use std::collections::BTreeMap;
 use std::panic::resume_unwind;
-use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::thread;
 
 use anyhow::{Result, bail};
 use jiff::Timestamp;
+use parking_lot::{Mutex, MutexGuard};
 pub use readings::Present;
 pub use service::Service;
 
@@ -133,7 +131,7 @@ impl Books {
     /// Retention shuts out runs that are older than those it has deleted, so it must not take
     /// turns with the batches of a backlog.
     fn hold_records(&self, cluster: &Cluster) -> MutexGuard<'_, ()> {
-        self.record_locks[&cluster.id].lock().unwrap_or_else(PoisonError::into_inner)
+        self.record_locks[&cluster.id].lock()
     }
 
     /// For storing runs that come from no scheduler. They wait for their enhancers like any other.

@@ -1,13 +1,14 @@
 //! Keeps the books up to date for as long as the process lives.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 use std::thread;
 use std::time::Duration;
 
 use anyhow::{Result, anyhow};
 use jiff::Timestamp;
 use joulebook_common::page::Page;
+use parking_lot::Mutex;
 use tracing::{debug, error, info};
 
 use super::Books;
@@ -76,7 +77,7 @@ impl Service {
             Ok(())
         });
         let id = SourceId::Chore { kind: "reload", id: "configuration".to_owned(), pause: 0 };
-        let mut statuses = self.statuses.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut statuses = self.statuses.lock();
         let status = statuses.entry(id).or_default();
         status.up = outcome.is_ok();
         status.failures += u64::from(!status.up);
@@ -93,7 +94,7 @@ impl Service {
 
     /// What to write on `/metrics` at this moment.
     pub fn metrics(&self) -> Result<impl Fn(&mut Page) -> std::fmt::Result + use<>> {
-        let statuses = self.statuses.lock().unwrap_or_else(PoisonError::into_inner).clone();
+        let statuses = self.statuses.lock().clone();
         let snapshot = metrics::Snapshot::take(&self.books.config, statuses, present())?;
         Ok(move |page: &mut Page| snapshot.write(page))
     }
@@ -114,14 +115,15 @@ impl Service {
             loop {
                 let now = present();
                 let outcome = catch_unwind(AssertUnwindSafe(|| work(&books, now, &mut status)))
-                    .unwrap_or_else(|_| Err(anyhow!("the update of {id:?} broke off")));
+                    .unwrap_or_else(|_| Err(anyhow!("the update of {id:?} broke off")))
+                    .and(books.store.rest());
                 status.up = outcome.is_ok();
                 status.failures += u64::from(!status.up);
                 match outcome {
                     Ok(()) => debug!("updated {id:?} in {} ms", present() - now),
                     Err(cause) => error!("{cause:#}"),
                 }
-                statuses.lock().unwrap_or_else(PoisonError::into_inner).insert(id.clone(), status);
+                statuses.lock().insert(id.clone(), status);
                 joulebook_exporter::heap::return_free_pages();
                 let interval = interval(&books).min(status.due_within.unwrap_or(Millis::MAX));
                 let retry = now + interval.min(RETRY_AFTER);

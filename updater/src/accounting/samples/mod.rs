@@ -8,7 +8,7 @@ mod power;
 mod share;
 #[cfg(test)]
 mod tests;
-mod trace;
+mod timeline;
 
 use std::collections::BTreeMap;
 
@@ -17,18 +17,18 @@ use joulebook_common::manager::Manager;
 pub use booking::{Booking, Part};
 pub use power::Meter;
 pub use share::share;
-pub use trace::{LONGEST_INTERVAL, Trace};
+pub use timeline::{LONGEST_INTERVAL, Timeline};
 
 /// One node's samples, of a slot and a little on either side.
 #[derive(Debug, Default)]
 pub struct NodeSamples {
     /// CPU seconds, in each mode that is work. The node was scraped at these samples' times.
-    pub busy: Vec<Trace>,
+    pub busy: Vec<Timeline>,
     /// Has a sample at each scrape that joulebook's exporter answered.
-    pub own_scrapes: Vec<Trace>,
-    pub memory_total: Trace,
-    pub memory_available: Trace,
-    pub meters: BTreeMap<Meter, Vec<Trace>>,
+    pub own_scrapes: Vec<Timeline>,
+    pub memory_total: Timeline,
+    pub memory_available: Timeline,
+    pub meters: BTreeMap<Meter, Vec<Timeline>>,
     pub units: BTreeMap<UnitName, Unit>,
     /// By UUID or, where its exporter gives none, by index.
     pub gpus: BTreeMap<String, Gpu>,
@@ -43,10 +43,10 @@ pub struct UnitName {
 
 #[derive(Debug, Default)]
 pub struct Unit {
-    pub user_seconds: Trace,
-    pub system_seconds: Trace,
-    pub cpus: Trace,
-    pub memory_bytes: Trace,
+    pub user_seconds: Timeline,
+    pub system_seconds: Timeline,
+    pub cpus: Timeline,
+    pub memory_bytes: Timeline,
     /// By a GPU's UUID and index.
     pub holds: BTreeMap<[String; 2], Hold>,
 }
@@ -54,12 +54,12 @@ pub struct Unit {
 /// Of a GPU, or a partition of one.
 #[derive(Debug, Default)]
 pub struct Hold {
-    pub fraction: Trace,
-    pub multiprocessors: Trace,
+    pub fraction: Timeline,
+    pub multiprocessors: Timeline,
 }
 
 #[derive(Debug, Default)]
 pub struct Gpu {
-    pub watts: Trace,
-    pub percent_busy: Trace,
+    pub watts: Timeline,
+    pub percent_busy: Timeline,
 }

@@ -59,7 +59,7 @@ impl NodeSamples {
         intervals.iter().filter_map(margin).sum::<f64>() > 0.0
     }
 
-    fn gpu_watts(&self, interval: Window) -> f64 {
+    pub(super) fn gpu_watts(&self, interval: Window) -> f64 {
         self.gpus.values().filter_map(|gpu| plausible(gpu.watts.mean(interval)?)).sum()
     }
 
@@ -71,8 +71,8 @@ impl NodeSamples {
     /// Several chassis or sensors are parts of the largest.
     fn gauge(&self, meter: Meter, interval: Window) -> Option<f64> {
         let fresh =
-            self.meters.get(&meter)?.iter().filter(|trace| trace.at(interval.end).is_some());
-        fresh.filter_map(|trace| plausible(trace.mean(interval)?)).reduce(f64::max)
+            self.meters.get(&meter)?.iter().filter(|timeline| timeline.at(interval.end).is_some());
+        fresh.filter_map(|timeline| plausible(timeline.mean(interval)?)).reduce(f64::max)
     }
 
     fn rapl(&self, meter: Meter, interval: Window) -> Option<f64> {

@@ -5,13 +5,13 @@ use std::collections::{BTreeMap, BTreeSet};
 use joulebook_common::source::Source;
 
 use super::power::{HostPower, plausible};
-use super::{Booking, LONGEST_INTERVAL, NodeSamples, Part, Trace, Unit, UnitName};
+use super::{Booking, LONGEST_INTERVAL, NodeSamples, Part, Timeline, Unit, UnitName};
 use crate::accounting::{Counter, Counters, Millis, SeriesKey, Window, seconds};
 
 /// The energy of the time in `window` that `counted` leaves. `None` if there is none.
 pub fn share(node: &NodeSamples, window: Window, counted: &[Window]) -> Option<Booking> {
-    let scrapes: BTreeSet<Millis> = node.busy.iter().flat_map(Trace::times).collect();
-    let is_ours = |time| node.own_scrapes.iter().any(|trace| trace.at(time).is_some());
+    let scrapes: BTreeSet<Millis> = node.busy.iter().flat_map(Timeline::times).collect();
+    let is_ours = |time| node.own_scrapes.iter().any(|timeline| timeline.at(time).is_some());
     let intervals: Vec<_> = (scrapes.iter().zip(scrapes.iter().skip(1)))
         .map(|(&start, &end)| Window { start, end })
         .filter(|interval| interval.length() <= LONGEST_INTERVAL && !is_ours(interval.start))
@@ -25,10 +25,11 @@ pub fn share(node: &NodeSamples, window: Window, counted: &[Window]) -> Option<B
             sums.open.remove(name);
             sums.births.insert(name, interval.start);
         }
-        let Some(power) = node.host_power(interval, includes_gpus) else { continue };
-        let inside =
-            Window { start: interval.start.max(window.start), end: interval.end.min(window.end) };
-        for piece in without(inside, counted) {
+        let power = node.host_power(interval, includes_gpus);
+        if power.is_none() && node.gpu_watts(interval) == 0.0 {
+            continue;
+        }
+        for piece in without(interval.within(window), counted) {
             sums.add(node, interval, piece, power, &uses);
         }
     }
@@ -63,6 +64,19 @@ struct Use<'a> {
     /// Its shares of the node's CPU time and memory in use.
     of_cpu: f64,
     of_memory: f64,
+}
+
+impl Use<'_> {
+    /// Its CPU time and memory in `piece`, a part of its `interval`.
+    fn counters(&self, interval: Window, piece: Window) -> Counters {
+        let mut counters = Counters::default();
+        let cpus = self.cpu_seconds / seconds(interval.length());
+        counters.add(Counter::Cpu, (cpus * piece.length() as f64) as i64);
+        if let Some(bytes) = self.unit.memory_bytes.at(self.seen).filter(|_| !self.has_ended) {
+            counters.add(Counter::Memory, (bytes / 1024.0 * seconds(piece.length())) as i64);
+        }
+        counters
+    }
 }
 
 impl Unit {
@@ -140,44 +154,28 @@ struct Sums<'a> {
 }
 
 impl<'a> Sums<'a> {
-    /// `piece` is the part of `interval` that is booked. Watts times milliseconds are millijoules.
+    /// `piece` is the part of `interval` that is booked. Without `power`, only the GPUs have energy.
     fn add(
         &mut self,
         node: &NodeSamples,
         interval: Window,
         piece: Window,
-        power: HostPower,
+        power: Option<HostPower>,
         uses: &[(&'a UnitName, Use)],
     ) {
-        let time = piece.length() as f64;
-        let present = uses.iter().filter(|(_, using)| !using.has_ended).count() as f64;
-        let mut amounts = vec![Counters::default(); uses.len()];
-        let mut unshared = ((power.cpu + power.memory + power.rest) * time).ceil() as i64;
-        for ((_, using), counters) in uses.iter().zip(&mut amounts) {
-            let rest = if using.has_ended { 0.0 } else { power.rest / present };
-            let watts = power.cpu * using.of_cpu + power.memory * using.of_memory + rest;
-            let energy = ((watts * time) as i64).min(unshared);
-            unshared -= energy;
-            counters.add(Counter::Energy(Source::Sampled), energy);
-            counters
-                .add(Counter::Cpu, (using.cpu_seconds / seconds(interval.length()) * time) as i64);
-            if !using.has_ended {
-                counters.add(Counter::Accounted(Source::Sampled), piece.length());
-                if let Some(bytes) = using.unit.memory_bytes.at(using.seen) {
-                    counters
-                        .add(Counter::Memory, (bytes / 1024.0 * seconds(piece.length())) as i64);
-                }
-            }
-        }
-        let idle_gpus = share_gpus(node, interval, time, uses, &mut amounts);
-
         let empty =
             Booking { span: piece, measured: 0, idle: [0; 2], system: 0, parts: Vec::new() };
         let booking = self.booking.get_or_insert(empty);
         booking.span.end = piece.end;
-        booking.measured += piece.length();
-        booking.idle[1] += idle_gpus;
-        *(if present > 0.0 { &mut booking.system } else { &mut booking.idle[0] }) += unshared;
+        let mut amounts: Vec<_> =
+            uses.iter().map(|(_, using)| using.counters(interval, piece)).collect();
+        if let Some(power) = power {
+            let unshared = share_host(power, piece, uses, &mut amounts);
+            let is_in_use = uses.iter().any(|(_, using)| !using.has_ended);
+            *(if is_in_use { &mut booking.system } else { &mut booking.idle[0] }) += unshared;
+            booking.measured += piece.length();
+        }
+        booking.idle[1] += share_gpus(node, interval, piece, uses, &mut amounts);
         for ((name, using), counters) in uses.iter().zip(amounts) {
             let index = *self.open.entry(name).or_insert_with(|| {
                 let began_earlier = self.births.get(name).is_none_or(|&at| at < self.window.start);
@@ -206,15 +204,39 @@ fn new_part(name: &UnitName, started: Millis, began_earlier: bool) -> Part {
     }
 }
 
+/// Adds the host's energy to the units' `amounts`, and returns what is left. Watts times
+/// milliseconds are millijoules.
+fn share_host(
+    power: HostPower,
+    piece: Window,
+    uses: &[(&UnitName, Use)],
+    amounts: &mut [Counters],
+) -> i64 {
+    let time = piece.length() as f64;
+    let present = uses.iter().filter(|(_, using)| !using.has_ended).count() as f64;
+    let mut unshared = ((power.cpu + power.memory + power.rest) * time).ceil() as i64;
+    for ((_, using), counters) in uses.iter().zip(amounts) {
+        let rest = if using.has_ended { 0.0 } else { power.rest / present };
+        let watts = power.cpu * using.of_cpu + power.memory * using.of_memory + rest;
+        let energy = ((watts * time) as i64).min(unshared);
+        unshared -= energy;
+        counters.add(Counter::Energy(Source::Sampled), energy);
+        if !using.has_ended {
+            counters.add(Counter::Accounted(Source::Sampled), piece.length());
+        }
+    }
+    unshared
+}
+
 /// Adds each GPU's energy to its holders' `amounts`, and returns that of those without any.
 fn share_gpus(
     node: &NodeSamples,
     interval: Window,
-    time: f64,
+    piece: Window,
     uses: &[(&UnitName, Use)],
     amounts: &mut [Counters],
 ) -> i64 {
-    let mut idle = 0;
+    let (time, mut idle) = (piece.length() as f64, 0);
     for (name, gpu) in &node.gpus {
         let Some(watts) = gpu.watts.mean(interval).and_then(plausible) else { continue };
         let weight =

@@ -10,26 +10,26 @@ const STEP: Millis = 20 * SECOND;
 const SLOT: Slot = Slot(1000);
 
 /// A sample at every scrape from `first` to `last`, in seconds from the slot's start.
-fn trace(first: i64, last: i64, value: impl Fn(f64) -> f64) -> Trace {
+fn timeline(first: i64, last: i64, value: impl Fn(f64) -> f64) -> Timeline {
     let scrapes = (-15..52).map(|scrape| scrape * STEP / SECOND + 5);
     let held = scrapes.filter(|second| (first..=last).contains(second));
     held.map(|second| (SLOT.start() + second * SECOND, value(second as f64))).collect()
 }
 
-fn always(value: impl Fn(f64) -> f64) -> Trace {
-    trace(-1000, 2000, value)
+fn always(value: impl Fn(f64) -> f64) -> Timeline {
+    timeline(-1000, 2000, value)
 }
 
-fn node(busy_cpus: f64, meters: &[(Meter, Trace)]) -> NodeSamples {
-    let meters = meters.iter().map(|(meter, trace)| (*meter, vec![trace.clone()])).collect();
+fn node(busy_cpus: f64, meters: &[(Meter, Timeline)]) -> NodeSamples {
+    let meters = meters.iter().map(|(meter, timeline)| (*meter, vec![timeline.clone()])).collect();
     NodeSamples { busy: vec![always(|time| busy_cpus * (time + 1e3))], meters, ..<_>::default() }
 }
 
 fn add_unit<'a>(node: &'a mut NodeSamples, id: &str, life: [i64; 2], cpus: f64) -> &'a mut Unit {
     let name = UnitName { manager: Manager::Slurm, uuid: id.into(), cgroup_host: String::new() };
     let unit = node.units.entry(name).or_default();
-    unit.user_seconds.merge(trace(life[0], life[1], |time| cpus * (time - life[0] as f64)));
-    unit.cpus.merge(trace(life[0], life[1], |_| cpus));
+    unit.user_seconds.merge(timeline(life[0], life[1], |time| cpus * (time - life[0] as f64)));
+    unit.cpus.merge(timeline(life[0], life[1], |_| cpus));
     unit
 }
 
@@ -82,6 +82,19 @@ fn gpus_come_off_a_meter_that_has_them_and_go_to_their_holders() {
         assert_eq!(watts(&booking, Component::Host).iter().sum::<i64>(), host);
         assert_eq!(booking.idle[1] / 900_000, 50);
     }
+}
+
+#[test]
+fn without_a_meter_the_gpus_have_energy_and_the_host_has_none() {
+    let mut node = node(1.0, &[]);
+    node.gpus.entry("GPU-a".into()).or_default().watts = always(|_| 350.0);
+    let hold = Hold { fraction: always(|_| 1.0), ..Hold::default() };
+    add_unit(&mut node, "1", [-1000, 2000], 1.0).holds.insert(["GPU-a".into(), "0".into()], hold);
+    let booking = share(&node, SLOT.window(), &[]).unwrap();
+    assert_eq!(watts(&booking, Component::Gpu), [350]);
+    let counters = &booking.parts[0].counters;
+    assert_eq!((counters.energy(Component::Host), counters.time()), (None, None));
+    assert_eq!((booking.measured, booking.changes(1).node[&SLOT].metered()), (0, 350 * 900_000));
 }
 
 #[test]

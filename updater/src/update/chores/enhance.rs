@@ -1,9 +1,9 @@
 //! Enhances the runs that are queued.
 
 use std::collections::BTreeMap;
-use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use anyhow::{Result, bail};
+use parking_lot::Mutex;
 use tracing::info;
 
 use super::Chore;
@@ -18,27 +18,20 @@ use crate::update::Books;
 const NAMED_FAILURES: usize = 5;
 
 /// Each cluster that has a chore, with the enhancers that it was last given.
-#[derive(Default)]
-pub struct Enhanced(Mutex<BTreeMap<String, Cluster>>);
-
-impl Enhanced {
-    fn clusters(&self) -> MutexGuard<'_, BTreeMap<String, Cluster>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-}
+pub type Enhanced = Mutex<BTreeMap<String, Cluster>>;
 
 /// Puts a cluster's enhancers in force. Returns the chore that runs them, the first time that it
 /// needs one.
 pub fn assign(books: &Books, cluster: &Cluster) -> Result<Option<Chore>> {
     let needs_chore = prepare(books, cluster)?;
-    let (id, mut clusters) = (cluster.id.clone(), books.enhanced.clusters());
+    let (id, mut clusters) = (cluster.id.clone(), books.enhanced.lock());
     let has_chore = clusters.contains_key(&id);
     if has_chore || needs_chore {
         clusters.insert(id.clone(), cluster.clone());
     }
     let mut worker = Worker::default();
     let work = Box::new(move |books: &Books, now| {
-        let cluster = books.enhanced.clusters()[&id].clone();
+        let cluster = books.enhanced.lock()[&id].clone();
         worker.catch_up(books, &cluster, now)
     });
     let chore = Chore { kind: "enhancers", id: cluster.id.clone(), pause: 10 * SECOND, work };

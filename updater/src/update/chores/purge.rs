@@ -7,7 +7,7 @@ use tracing::warn;
 use super::{Assignment, PAGE};
 use crate::accounting::{Millis, Window};
 use crate::config::Purge;
-use crate::sampling::template::{any_of, hosts_matcher};
+use crate::promql::{any_of, hosts_matcher};
 use crate::sampling::{Confinement, LAST_SAMPLE};
 use crate::store::cursors;
 use crate::store::tasks::{self, QueuedRun};

@@ -35,7 +35,7 @@ pub fn expire(
     })?;
     let Some(before) = before else { return Ok(()) };
     loop {
-        let held = books.hold_records(cluster);
+        let _held = books.hold_records(cluster);
         let expired = books.store.write(|writer| {
             let runs =
                 oldest_runs(writer.connection(), id, before, BATCH, &cluster.site.time_zone)?;
@@ -52,11 +52,8 @@ pub fn expire(
             let last_end = runs.iter().map(|run| run.end).max();
             last_end.map(|end| writer.note_expiry(id, end)).transpose()
         })?;
-        drop(held);
         if expired.is_none() {
             return Ok(());
         }
-        // The lock is not fair, and updates are waiting for it.
-        std::thread::sleep(std::time::Duration::from_millis(1));
     }
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use anyhow::Result;
 
-use super::readings::SETTLE_AFTER;
+use super::SETTLE_AFTER;
 use crate::accounting::samples::{LONGEST_INTERVAL, share};
 use crate::accounting::{Slot, Window};
 use crate::store::Store;

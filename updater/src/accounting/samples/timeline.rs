@@ -7,9 +7,9 @@ pub const LONGEST_INTERVAL: Millis = 5 * MINUTE;
 
 /// In order of time. No value is negative or infinite.
 #[derive(Clone, Debug, Default)]
-pub struct Trace(Vec<(Millis, f64)>);
+pub struct Timeline(Vec<(Millis, f64)>);
 
-impl FromIterator<(Millis, f64)> for Trace {
+impl FromIterator<(Millis, f64)> for Timeline {
     fn from_iter<I: IntoIterator<Item = (Millis, f64)>>(samples: I) -> Self {
         let mut samples: Vec<_> =
             samples.into_iter().filter(|(_, value)| (0.0..1e17).contains(value)).collect();
@@ -19,7 +19,7 @@ impl FromIterator<(Millis, f64)> for Trace {
     }
 }
 
-impl Trace {
+impl Timeline {
     pub fn times(&self) -> impl Iterator<Item = Millis> {
         self.0.iter().map(|(time, _)| *time)
     }

@@ -1,5 +1,7 @@
 //! The updater's own metrics: how its sources fare, and the factors in force.
 
+mod sites;
+
 use std::collections::BTreeMap;
 use std::fmt;
 use std::time::Duration;
@@ -8,7 +10,7 @@ use anyhow::Result;
 use joulebook_common::families;
 use joulebook_common::page::Page;
 
-use super::site_metrics::SiteMetrics;
+use self::sites::SiteMetrics;
 use crate::accounting::{HOUR, Millis, Window, seconds};
 use crate::config::Config;
 use crate::queries::measured_shares;
