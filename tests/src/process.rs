@@ -157,10 +157,21 @@ pub fn favour(process_id: u32) {
     }
 }
 
-pub fn resident_mib(pid: u32) -> f64 {
-    let status = std::fs::read_to_string(format!("/proc/{pid}/status")).expect("the process runs");
-    joulebook_exporter::kernel_file::keyed::<f64>(&status, "VmRSS:").expect("Linux shows it")
-        / 1024.0
+#[derive(Clone, Copy)]
+pub enum Memory {
+    Resident,
+    Peak,
+    /// Resident, without the code, which the kernel drops and reads back as it likes.
+    Anonymous,
+}
+
+impl Memory {
+    /// A process that has ended has none.
+    pub fn mib(self, pid: u32) -> f64 {
+        let key = ["VmRSS:", "VmHWM:", "RssAnon:"][self as usize];
+        let status = std::fs::read_to_string(format!("/proc/{pid}/status")).expect("it is there");
+        joulebook_exporter::kernel_file::keyed(&status, key).unwrap_or(0.0) / 1024.0
+    }
 }
 
 /// A thread that stands in for hardware. It ends when this is dropped.

@@ -13,7 +13,7 @@ use joulebook_tests::cluster::{self, MINUTE, Millis, node_name};
 use joulebook_tests::exporter::Exporter;
 use joulebook_tests::fake_slurm::FakeSlurm;
 use joulebook_tests::node::{CPUS, Cgroups, IDLE_WATTS, Job, Node, files};
-use joulebook_tests::process::resident_mib;
+use joulebook_tests::process::Memory;
 use joulebook_tests::prometheus::Prometheus;
 use joulebook_tests::updater::{Updater, joules};
 use joulebook_tests::{assert_near, wait_until};
@@ -84,10 +84,10 @@ fn gauges(exporters: &[Exporter], server: &ApiServer) -> [f64; 5] {
         |id: u32| std::fs::read_dir(format!("/proc/{id}/fd")).map_or(0, Iterator::count) as f64;
     let most = |of: &dyn Fn(&Exporter) -> f64| exporters.iter().map(of).fold(0.0, f64::max);
     [
-        most(&|exporter| resident_mib(exporter.daemon.id())),
+        most(&|exporter| Memory::Anonymous.mib(exporter.daemon.id())),
         most(&|exporter| files(exporter.daemon.id())),
         most(&|exporter| exporter.scrape().0.len() as f64),
-        resident_mib(server.daemon.id()),
+        Memory::Anonymous.mib(server.daemon.id()),
         files(server.daemon.id()),
     ]
 }

@@ -10,9 +10,10 @@ use std::time::{Duration, Instant};
 
 use joulebook_tests::gpus::Gpus;
 use joulebook_tests::process::Daemon;
+use joulebook_tests::process::Memory;
 use joulebook_tests::{net, wait_until};
 
-use self::measure::{Scraper, cpu_time, median, resident_mib};
+use self::measure::{Scraper, cpu_time, median};
 use self::rig::Rig;
 
 const PARTS: [(&str, fn()); 6] = [
@@ -132,7 +133,13 @@ fn memory() {
     let exporter = rig.exporter(|_| {});
     let scraper = Scraper::of(&exporter);
     scraper.cpu_a_scrape(SCRAPES_A_ROUND);
-    report("Resident memory, 128 jobs", resident_mib(scraper.pid), "MiB", 10.0, "no NVML".into());
+    report(
+        "Resident memory, 128 jobs",
+        Memory::Resident.mib(scraper.pid),
+        "MiB",
+        10.0,
+        "no NVML".into(),
+    );
 
     let sizes = [0, 1, 2, 3, 4].map(|fifth| {
         for batch in 0..200 {
@@ -142,7 +149,7 @@ fn memory() {
                 scraper.scrape();
             }
         }
-        resident_mib(scraper.pid)
+        Memory::Resident.mib(scraper.pid)
     });
     report(
         "Resident memory after 100,000 more jobs",

@@ -5,7 +5,6 @@ use std::time::{Duration, Instant};
 
 use joulebook_tests::exporter::Exporter;
 use joulebook_tests::net;
-pub use joulebook_tests::process::resident_mib;
 use nix::time::clock_getcpuclockid;
 use nix::unistd::Pid;
 

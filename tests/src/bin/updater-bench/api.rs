@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, ensure};
 use joulebook::accounting::{HOUR, SECOND};
 use joulebook_tests::api::ApiServer;
+use joulebook_tests::process::Memory;
 use joulebook_tests::updater::Updater;
 
 use crate::{measure, month, past};
@@ -71,10 +72,10 @@ fn export(updater: &Updater, server: &ApiServer, path: &str, jobs: u32) -> Resul
         let dump = measure::cpu_of_children()? - before;
         let before = measure::cpu_of(id)?;
         let time = fetch(server, "boss", path, jobs)?;
-        let (cpu, peak) = (measure::cpu_of(id)? - before, measure::status_kib(id, "VmHWM:")? >> 10);
+        let (cpu, peak) = (measure::cpu_of(id)? - before, Memory::Peak.mib(id));
         let ratio = cpu.div_duration_f64(dump);
         println!(
-            "  CSV of {what}: {time:.2?}, {cpu:.2?} of CPU ({ratio:.1}x sqlite3's {dump:.2?}) and {peak} MiB at most"
+            "  CSV of {what}: {time:.2?}, {cpu:.2?} of CPU ({ratio:.1}x sqlite3's {dump:.2?}) and {peak:.0} MiB at most"
         );
     }
     Ok(())

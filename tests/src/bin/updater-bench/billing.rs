@@ -11,14 +11,13 @@ use joulebook::enhancers::{CHUNK, Chain};
 use joulebook::recompute::{Report, Request};
 use joulebook::store::Store;
 use joulebook_tests::binaries;
+use joulebook_tests::process::Memory;
 use joulebook_tests::process::stdout_of;
 use joulebook_tests::updater::Updater;
-use nix::sys::resource::{UsageWho, getrusage};
-use nix::sys::time::TimeValLike;
 use rusqlite::Connection;
 use serde_json::{Value, json};
 
-use crate::measure::{Usage, cpu_of, status_kib};
+use crate::measure::{Usage, cpu_of, cpu_of_children};
 use crate::past::{self, BEGIN, JOBS};
 
 /// The first argument of the process that [`recompute`] starts.
@@ -126,9 +125,7 @@ fn enhance(updater: &Updater) -> Result<Duration> {
 }
 
 fn cpu_with_children() -> Result<Duration> {
-    let children = getrusage(UsageWho::RUSAGE_CHILDREN)?;
-    let theirs = (children.user_time() + children.system_time()).num_microseconds();
-    Ok(cpu_of(std::process::id())? + Duration::from_micros(theirs.unsigned_abs()))
+    Ok(cpu_of(std::process::id())? + cpu_of_children()?)
 }
 
 fn load(file: &Path) -> Result<Config> {
@@ -145,8 +142,7 @@ pub fn recompute_here(file: &str) -> Result<()> {
     let config = load(Path::new(file))?;
     let reports =
         joulebook::recompute::recompute(&config, Request::default(), PAST.end, &|_, _| ())?;
-    let usage =
-        Usage { cpu: cpu_with_children()?, peak_kib: status_kib(std::process::id(), "VmHWM:")? };
+    let usage = Usage { cpu: cpu_with_children()?, peak_mib: Memory::Peak.mib(std::process::id()) };
     println!("{}", serde_json::to_string(&(usage, &reports[0]))?);
     Ok(())
 }

@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, ensure};
 use joulebook_tests::api::ApiServer;
 use joulebook_tests::binaries;
+use joulebook_tests::process::Memory;
 use joulebook_tests::updater::Updater;
 
 use crate::{api, measure, month};
@@ -20,7 +21,7 @@ struct Outcome {
     /// The command's and the server's.
     cpu: Duration,
     lines: u32,
-    peak_mib: u64,
+    peak_mib: f64,
 }
 
 pub fn run() -> Result<()> {
@@ -69,7 +70,7 @@ fn time(updater: &Updater, jobs: u32, with_exports: bool) -> Result<()> {
             ensure!(lines >= jobs, "`{line}` prints {lines} rows");
             let ratio = cpu.div_duration_f64(dump.cpu);
             println!(
-                "  {line}, {way}: {time:.2?}, {cpu:.2?} of CPU ({ratio:.1}x) and {peak_mib} MiB at most"
+                "  {line}, {way}: {time:.2?}, {cpu:.2?} of CPU ({ratio:.1}x) and {peak_mib:.0} MiB at most"
             );
         }
     }
@@ -82,14 +83,13 @@ fn finish(command: &mut Command, server: u32) -> Result<Outcome> {
     let mut child = command.stdout(Stdio::piped()).spawn()?;
     let mut out =
         BufReader::with_capacity(1 << 16, child.stdout.take().context("it has no output")?);
-    let (mut lines, mut peak_kib) = (0, 0);
+    let (mut lines, mut peak_mib) = (0, 0.0);
     while out.skip_until(b'\n')? > 0 {
         lines += 1;
         if lines % 10_000 == 0 {
-            // One that has ended has no memory to ask about.
-            peak_kib = measure::status_kib(child.id(), "VmHWM:").unwrap_or(peak_kib);
+            peak_mib = Memory::Peak.mib(child.id()).max(peak_mib);
         }
     }
     ensure!(child.wait()?.success(), "{command:?} failed");
-    Ok(Outcome { time: began.elapsed(), cpu: cpu()? - before, lines, peak_mib: peak_kib >> 10 })
+    Ok(Outcome { time: began.elapsed(), cpu: cpu()? - before, lines, peak_mib })
 }

@@ -42,7 +42,7 @@ pub fn long_backlog() -> Result<()> {
     Ok(())
 }
 
-fn without_engine(slurm: &FakeSlurm) -> Updater {
+pub fn without_engine(slurm: &FakeSlurm) -> Updater {
     let mut config =
         Updater::config(SLOT_ZERO.start(), "http://127.0.0.1:1", &[("hpc", slurm.path())]);
     config["clusters"][0]["updaters"] = json!([]);

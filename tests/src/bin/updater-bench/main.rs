@@ -7,11 +7,13 @@ mod commands;
 mod cycles;
 mod engine;
 mod fleet;
+mod gate;
+mod import;
 mod intake;
+mod interfaces;
 mod logs;
 mod measure;
 mod month;
-mod pages;
 mod past;
 mod pods;
 mod sampled_queries;
@@ -22,7 +24,7 @@ use anyhow::{Context, Result};
 
 type Part = fn() -> Result<()>;
 
-const PARTS: [(&str, Part); 12] = [
+const PARTS: [(&str, Part); 14] = [
     ("intake", intake::against_a_plain_insert),
     ("backlog", intake::long_backlog),
     ("logs", logs::run),
@@ -33,7 +35,9 @@ const PARTS: [(&str, Part); 12] = [
     ("billing", billing::run),
     ("sizing", sizing::run),
     ("api", api::run),
-    ("pages", pages::run),
+    ("interfaces", interfaces::run),
+    ("import", import::run),
+    ("gate", gate::run),
     ("usage", usage::run),
 ];
 

@@ -5,14 +5,16 @@ use std::path::Path;
 use std::process::Command;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use joulebook::accounting::{MINUTE, Millis, Slot, timestamp};
 use joulebook::config::Config;
 use joulebook::update::{Present, update_watched};
 use joulebook_tests::net;
-use joulebook_tests::process::stdout_of;
+use joulebook_tests::process::{Memory, stdout_of};
 use joulebook_tests::prometheus::Prometheus;
 use joulebook_tests::updater::Updater;
+use nix::sys::resource::{UsageWho, getrusage};
+use nix::sys::time::TimeValLike;
 use nix::time::clock_getcpuclockid;
 use nix::unistd::Pid;
 use serde::{Deserialize, Serialize};
@@ -24,12 +26,12 @@ pub const UPDATE: &str = "--update";
 pub struct Usage {
     /// Without that of `sacct`.
     pub cpu: Duration,
-    pub peak_kib: u64,
+    pub peak_mib: f64,
 }
 
 impl fmt::Display for Usage {
     fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
-        write!(formatter, "{:.2?} of CPU and {} MiB at most", self.cpu, self.peak_kib >> 10)
+        write!(formatter, "{:.2?} of CPU and {:.0} MiB at most", self.cpu, self.peak_mib)
     }
 }
 
@@ -44,7 +46,7 @@ pub fn update_here(config: &str, now: &str) -> Result<()> {
     let config = Config::parse(&std::fs::read_to_string(config)?, Path::new(config))?;
     update_watched(&config, timestamp(now.parse::<Millis>()?), Present::Skip, &|_, _| ())?;
     let own = std::process::id();
-    let usage = Usage { cpu: cpu_of(own)?, peak_kib: status_kib(own, "VmHWM:")? };
+    let usage = Usage { cpu: cpu_of(own)?, peak_mib: Memory::Peak.mib(own) };
     println!("{}", serde_json::to_string(&usage)?);
     Ok(())
 }
@@ -68,15 +70,7 @@ pub fn cpu_of(process: u32) -> Result<Duration> {
 
 /// Of those that have ended.
 pub fn cpu_of_children() -> Result<Duration> {
-    // The 16th and 17th fields, in hundredths of a second.
-    let stat = std::fs::read_to_string("/proc/self/stat")?;
-    let fields = stat.rsplit(')').next().unwrap_or_default().split_whitespace().skip(13).take(2);
-    Ok(Duration::from_millis(10 * fields.map(str::parse::<u64>).sum::<Result<u64, _>>()?))
-}
-
-pub fn status_kib(process: u32, field: &str) -> Result<u64> {
-    let status = std::fs::read_to_string(format!("/proc/{process}/status"))?;
-    let value =
-        status.lines().find_map(|line| line.strip_prefix(field)).context("no such field")?;
-    Ok(value.trim_end_matches("kB").trim().parse()?)
+    let usage = getrusage(UsageWho::RUSAGE_CHILDREN)?;
+    let time = usage.user_time() + usage.system_time();
+    Ok(Duration::from_micros(time.num_microseconds().try_into()?))
 }

@@ -4,6 +4,7 @@ use anyhow::{Context, Result};
 use joulebook::accounting::{HOUR, MINUTE, Slot, seconds};
 use joulebook_tests::cluster::SCRAPE_INTERVAL;
 use joulebook_tests::fake_slurm::FakeSlurm;
+use joulebook_tests::process::Memory;
 use joulebook_tests::prometheus::Prometheus;
 use joulebook_tests::remote_write::Batch;
 use joulebook_tests::scrape::Scrape;
@@ -61,7 +62,7 @@ fn report_storage(prometheus: &Prometheus, last: Slot) -> Result<()> {
     let series = own("prometheus_tsdb_head_series")?;
     let samples = own("prometheus_tsdb_head_samples_appended_total")?;
     let heap = own("go_memstats_heap_alloc_bytes")? / series;
-    let peak = measure::status_kib(prometheus.process_id(), "VmHWM:")? as f64 * 1024.0 / series;
+    let peak = Memory::Peak.mib(prometheus.process_id()) * 1024.0 * 1024.0 / series;
     println!("  Prometheus holds {series} series, {live} of them live, and {samples} samples");
     println!("    memory: {heap:.0} bytes a series in use, and {peak:.0} resident at most");
 
