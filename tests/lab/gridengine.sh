@@ -2,37 +2,26 @@
 # usage: gridengine.sh JOULEBOOK
 #
 # Runs jobs on Debian's Grid Engine, and checks what the program JOULEBOOK reads from its accounting
-# file while that is rotated. The scheduler has a root folder of its own under $LAB, and private
-# namespaces with loopback as the only network. Needs root, and Debian 12's C library or an older one.
+# file while that is rotated, and that it can be the queue's epilog. The scheduler has a root folder of
+# its own under $LAB, and private namespaces with loopback as the only network. Needs root, and
+# Debian 12's C library or an older one.
 set -euo pipefail
+# shellcheck source=tests/lab/lib.sh
+. "$(dirname "$0")/lib.sh"
 
 enter_lab() {
-  local lab=${LAB:-$(realpath -m "$(dirname "$0")/../../target/lab")}/gridengine
-  local root=$lab/root
-  if [[ ! -x $root/usr/bin/jq ]]; then
-    local mirror=${MIRROR:-$(awk '/^URIs:/ {print $2; exit}' /etc/apt/sources.list.d/debian.sources)}
-    command -v mmdebstrap >/dev/null || apt-get install -qq -y --no-install-recommends mmdebstrap
-    mkdir -p "$lab"
-    rm -rf --one-file-system "$root"
-    # The packages look up the host's name while they are installed.
-    TMPDIR=$lab mmdebstrap --variant=apt --dpkgopt=force-unsafe-io \
-      --essential-hook="echo '127.0.0.1 localhost $(hostname)' >\"\$1/etc/hosts\"" \
-      --include=gridengine-master,gridengine-exec,gridengine-client,iproute2,jq,netbase,procps \
-      bookworm "$root" "$mirror"
-  fi
+  local root=${LAB:-$(realpath -m "$(dirname "$0")/../../target/lab")}/gridengine/root
+  need chroot
+  # The packages look up the host's name while they are installed.
+  [[ -x $root/usr/bin/jq ]] || bootstrap bookworm "$root" \
+    --essential-hook="echo '127.0.0.1 localhost $(hostname)' >\"\$1/etc/hosts\"" \
+    --include=gridengine-master,gridengine-exec,gridengine-client,iproute2,jq,netbase,procps
   install "$0" "$root/lab.sh"
-  install "$1" "$root/usr/local/bin/joulebook"
+  install "$(dirname "$0")/lib.sh" "$root"
+  install "$1" "$root/usr/bin/joulebook"
   # shellcheck disable=SC2016 # The inner shell expands them.
   IN_LAB=1 exec unshare --mount --net --uts --ipc --pid --fork --kill-child \
     sh -c 'mount -t proc proc "$1/proc" && mount -t sysfs -o ro sysfs "$1/sys" && exec chroot "$1" /lab.sh' sh "$root"
-}
-
-wait_for() {
-  local deadline=$((SECONDS + 180))
-  until "$@" >/dev/null 2>&1; do
-    ((SECONDS < deadline)) || { echo "gave up waiting for: $*" >&2; return 1; }
-    sleep 0.5
-  done
 }
 
 # Applies a sed script to what `qconf SHOW` prints, and gives the result to `qconf CHANGE`.
@@ -42,10 +31,7 @@ configure() {
 }
 
 start_scheduler() {
-  hostname node1
-  ip link set lo up
-  # Without a second address the resolver finds no IPv4 host.
-  ip address add 127.0.0.2/8 dev lo
+  become_node1
   echo '127.0.0.1 node1 localhost' >/etc/hosts
   id alice >/dev/null 2>&1 || useradd -m -u 2001 alice
   echo node1 >"$COMMON/act_qmaster"
@@ -69,6 +55,8 @@ start_scheduler() {
     s/^pe_list.*/pe_list tight/; s/^load_thresholds.*/load_thresholds NONE/; s|^shell .*|shell /bin/sh|'
 }
 
+set_epilog() { qconf -mattr queue epilog "$1" all.q; }
+
 # usage: submit NAME SCRIPT [OPTION...]
 submit() {
   (cd /home/alice && setpriv --reuid alice --regid alice --init-groups qsub -terse -cwd -N "$1" "${@:3}" <<<"$2")
@@ -89,12 +77,14 @@ expect() {
 
 [[ ${IN_LAB:-} ]] || enter_lab "${1:?name the program joulebook}"
 unset TMPDIR
-export PATH=/usr/local/bin:/usr/sbin:/usr/bin LC_ALL=C.UTF-8
+export PATH=/usr/sbin:/usr/bin LC_ALL=C.UTF-8
 export SGE_ROOT=/var/lib/gridengine SGE_CELL=default SGE_QMASTER_PORT=16444 SGE_EXECD_PORT=16445
 COMMON=$SGE_ROOT/$SGE_CELL/common
 start_scheduler >/tmp/start.log
 echo '{server: {data: {path: data}}, clusters: [{id: lab, manager: gridengine}]}' >/tmp/config.yml
 
+# The line of docs/custom-metrics.md. No server answers it yet, which must harm no job or queue.
+set_epilog 'root@/usr/bin/joulebook epilog'
 submit plain 'sleep 1' -A grant
 submit 'a|b' 'exit 3' -P fusion -A grant
 submit array 'sleep 1' -t 1-2
@@ -131,4 +121,14 @@ tight alice alice COMPLETED 0:0 node1 3
 slow alice alice TIMEOUT 0:9 node1 1
 deleted alice alice CANCELLED 0:9 node1 1
 ALL
-echo "passed: the books have each of Grid Engine's runs once"
+
+# No exporter runs here, so this is as far as an epilog can come: it has found the job's id and
+# `usage` file, and the server has taken it for root.
+rm -f /run/joulebook/joulebook.sock
+joulebook serve --config.file /tmp/config.yml 2>/tmp/serve.log &
+wait_for joulebook jobs --server /run/joulebook/joulebook.sock
+set_epilog 'root@/usr/bin/joulebook epilog --verbose'
+submit told true
+wait_for is_idle
+diff - <(cat /home/alice/*.e*) <<<'joulebook: nothing is written: no node has counted for this job'
+echo "passed: the books have each of Grid Engine's runs once, and its epilog reaches the server"

@@ -2,6 +2,8 @@
 # Builds, under $LAB, what guest-run.sh lacks: QEMU, and a Debian image with systemd, cgroup v2,
 # Slurm, Prometheus and the IPMI tools. Needs root. SUITE=bookworm has Slurm 22.05, SUITE=trixie 24.11.
 set -euo pipefail
+# shellcheck source=tests/lab/lib.sh
+. "$(dirname "$0")/lib.sh"
 LAB=${LAB:-$(realpath -m "$(dirname "$0")/../../target/lab")}
 SUITE=${SUITE:-bookworm}
 guest=$LAB/guest-$SUITE
@@ -25,14 +27,9 @@ WRAPPER
 )
 
 build_image() {
-  local mirror=${MIRROR:-$(awk '/^URIs:/ {print $2; exit}' /etc/apt/sources.list.d/debian.sources)}
-  command -v mmdebstrap mke2fs | awk 'END {exit NR != 2}' ||
-    apt-get install -qq -y --no-install-recommends mmdebstrap e2fsprogs
-  mkdir -p "$guest"
-  rm -rf --one-file-system "$root"
-  TMPDIR=$guest mmdebstrap --variant=apt --include="$packages" --dpkgopt=force-unsafe-io \
-    --dpkgopt='path-exclude=/usr/share/doc/*' --dpkgopt='path-exclude=/usr/share/man/*' \
-    --dpkgopt='path-exclude=/usr/share/locale/*' "$SUITE" "$root" "$mirror"
+  command -v mke2fs >/dev/null || apt-get install -qq -y --no-install-recommends e2fsprogs
+  bootstrap "$SUITE" "$root" --include="$packages" --dpkgopt='path-exclude=/usr/share/doc/*' \
+    --dpkgopt='path-exclude=/usr/share/man/*' --dpkgopt='path-exclude=/usr/share/locale/*'
   echo node1 >"$root/etc/hostname"
   echo '127.0.0.1 localhost node1' >"$root/etc/hosts"
   printf '%s\n' 9pnet_virtio 9p ipmi_si ipmi_devintf >"$root/etc/modules-load.d/lab.conf"

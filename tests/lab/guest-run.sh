@@ -13,7 +13,7 @@ mkdir -p "$LAB/runs"
 run=$(mktemp -d "$LAB/runs/$(basename "$1" .sh).XXX")
 mkdir "$run/share"
 cp "$1" "$run/share/run.sh"
-cp "$here"/guest-{lib,slurm}.sh "${@:2}" "$run/share/"
+cp "$here"/{guest-lib.sh,guest-slurm.sh,slurm.conf} "${@:2}" "$run/share/"
 
 # A socket's path must be short, so it is given from the run's folder.
 echo 220 >"$run/share/watts"

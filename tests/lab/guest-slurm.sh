@@ -23,23 +23,11 @@ END
 # start_slurm [LINE OF slurm.conf...]
 start_slurm() {
   for minor in 0 1; do mknod -m 666 /dev/nvidia$minor c 195 $minor; done
-  cat >/etc/slurm/slurm.conf <<END
-ClusterName=lab
-SlurmctldHost=node1(127.0.0.1)
+  cat /share/slurm.conf - >/etc/slurm/slurm.conf <<END
 SlurmUser=slurm
 StateSaveLocation=/var/lib/slurm/slurmctld
 SlurmdSpoolDir=/var/lib/slurm/slurmd
-MailProg=/bin/true
-MpiDefault=none
-MessageTimeout=60
-ProctrackType=proctrack/cgroup
-TaskPlugin=task/cgroup
-JobAcctGatherType=jobacct_gather/cgroup
-SelectType=select/cons_tres
-SelectTypeParameters=CR_Core_Memory
-DefMemPerCPU=200
 SchedulerParameters=batch_sched_delay=0
-ReturnToService=2
 GresTypes=gpu
 NodeName=node1 NodeAddr=127.0.0.1 CPUs=2 RealMemory=1500 Gres=gpu:2
 PartitionName=main Nodes=node1 Default=YES State=UP

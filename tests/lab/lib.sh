@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# What the labs of Kubernetes and OpenStack share.
+# What the labs share.
 
 cannot_run() { echo "$*"; exit 77; }
 
@@ -11,13 +11,23 @@ wait_for() {
   done
 }
 
+# need PROGRAM...: exits with 77, and says why, unless a lab with these can run.
 need() {
   ((EUID == 0)) || cannot_run "this lab needs root"
   for program in ip unshare "$@"; do
     command -v "$program" >/dev/null || cannot_run "$program is not installed"
   done
-  unshare --mount --net --pid --fork true 2>/dev/null ||
+  unshare --cgroup --mount --net --pid --fork true 2>/dev/null ||
     cannot_run "this lab needs namespaces, which this machine does not allow"
+}
+
+# bootstrap SUITE FOLDER OPTION...: makes a new Debian root folder, from $MIRROR or apt's first source.
+bootstrap() {
+  command -v mmdebstrap >/dev/null || apt-get install -qq -y --no-install-recommends mmdebstrap
+  mkdir -p "${2%/*}"
+  rm -rf --one-file-system "$2"
+  TMPDIR=${2%/*} mmdebstrap --variant=apt --dpkgopt=force-unsafe-io "${@:3}" "$1" "$2" \
+    "${MIRROR:-$(awk '/^URIs:/ {print $2; exit}' /etc/apt/sources.list.d/debian.sources)}"
 }
 
 # isolate VARIABLE COMMAND...: runs it in private namespaces, with a new folder named in VARIABLE.
@@ -37,6 +47,12 @@ move_in() {
   mkdir log
   trap '(($? == 0)) || tail -n 8 "$lab"/log/* >&2' EXIT
   unset {http,https,all}_proxy {HTTP,HTTPS,ALL}_PROXY
+  become_node1
+}
+
+become_node1() {
   hostname node1
   ip link set lo up
+  # getaddrinfo(AI_ADDRCONFIG) needs an address other than 127.0.0.1.
+  ip address add 127.0.0.2/8 dev lo
 }

@@ -14,12 +14,9 @@ ROOT=${OPENSTACK_ROOT:-${SELF%/*/*/*}/target/openstack}
 # The services' own packages are only unpacked: to install them would bring a hypervisor.
 build_root() {
   local services='nova-common nova-api nova-conductor nova-scheduler nova-compute glance-common glance-api'
-  mkdir -p "${ROOT%/*}"
-  rm -rf --one-file-system "$ROOT"
-  mmdebstrap --variant=apt --dpkgopt=force-unsafe-io \
+  bootstrap bookworm "$ROOT" \
     --include=python3-keystone,python3-nova,python3-placement,python3-glance,rabbitmq-server,iproute2,netbase,procps,curl,jq \
-    --customize-hook="chroot \"\$1\" sh -ec 'cd /tmp; apt-get download $services; for deb in *.deb; do dpkg -x \$deb /opt/os; done'" \
-    bookworm "$ROOT" "${MIRROR:-$(awk '/^URIs:/ {print $2; exit}' /etc/apt/sources.list.d/debian.sources)}"
+    --customize-hook="chroot \"\$1\" sh -ec 'cd /tmp; apt-get download $services; for deb in *.deb; do dpkg -x \$deb /opt/os; done'"
 }
 
 if [[ -z ${OPENSTACK_LAB:-} ]]; then

@@ -8,9 +8,9 @@
 set -euo pipefail
 PATH=$PATH:/usr/sbin:/sbin
 SELF=$(readlink -f "$0")
+# shellcheck source=tests/lab/lib.sh
+. "${SELF%/*}/lib.sh"
 CONTROLLERS=(cpu cpuacct cpuset devices freezer memory)
-
-cannot_run() { echo "$*"; exit 77; }
 
 # The cgroup v1 hierarchy that has a controller, such as cpu,cpuacct.
 hierarchy_of() { cut -d: -f2 /proc/self/cgroup | grep -E "(^|,)$1(,|\$)"; }
@@ -28,26 +28,13 @@ mount_own_cgroups() {
   done
 }
 
-wait_for() {
-  local deadline=$((SECONDS + 120))
-  until "$@" >/dev/null 2>&1; do
-    ((SECONDS < deadline)) || { echo "gave up waiting for: $*" >&2; return 1; }
-    sleep 0.2
-  done
-}
-
 check_machine() {
-  ((EUID == 0)) || cannot_run "the Slurm lab needs root"
-  for program in ip mariadbd munged sacct setpriv slurmctld slurmd slurmdbd slurmrestd unshare; do
-    command -v $program >/dev/null || cannot_run "$program is not installed"
-  done
+  need mariadbd munged sacct setpriv slurmctld slurmd slurmdbd slurmrestd
   for controller in "${CONTROLLERS[@]}"; do
     hierarchy_of "$controller" >/dev/null ||
       cannot_run "the Slurm lab needs cgroup v1, and this host has no v1 hierarchy for $controller;" \
         "boot a test machine with systemd.unified_cgroup_hierarchy=0"
   done
-  unshare --cgroup --mount --net --pid --fork true 2>/dev/null ||
-    cannot_run "the Slurm lab needs namespaces, which this machine does not allow"
 }
 
 remove_cgroups() {
@@ -89,14 +76,10 @@ enter_namespaces() {
 make_host() {
   mount_own_cgroups
   chmod 755 .
-  mkdir -p etc log state spool/node{1,2} db work
+  mkdir -p etc state spool/node{1,2} db work
   chmod 1777 work
   mount -t tmpfs -o mode=755 none /run
   mkdir /run/munge
-  hostname node1
-  ip link set lo up
-  # getaddrinfo(AI_ADDRCONFIG) needs an address other than 127.0.0.1.
-  ip addr add 127.0.0.2/8 dev lo
   echo '127.0.0.1 localhost node1' >etc/hosts
   for file in passwd group; do grep -vE '^(alice|bob):|^[^:]*:[^:]*:200[12]:' /etc/$file >etc/$file; done
   printf '%s:x:%s:%s::/:/bin/sh\n' alice 2001 2001 bob 2002 2002 >>etc/passwd
@@ -106,30 +89,18 @@ make_host() {
 
 configure() {
   export SLURM_CONF=$SLURM_LAB/etc/slurm.conf
-  cat >"$SLURM_CONF" <<END
-ClusterName=lab
-SlurmctldHost=node1(127.0.0.1)
+  cat "${SELF%/*}/slurm.conf" - >"$SLURM_CONF" <<END
 SlurmUser=root
 StateSaveLocation=$SLURM_LAB/state
 SlurmdSpoolDir=$SLURM_LAB/spool/%n
 SlurmdPidFile=/run/slurmd-%n.pid
 SlurmctldLogFile=$SLURM_LAB/log/slurmctld.log
 SlurmdLogFile=$SLURM_LAB/log/slurmd-%n.log
-MailProg=/bin/true
-MpiDefault=none
-ProctrackType=proctrack/cgroup
-TaskPlugin=task/cgroup
-JobAcctGatherType=jobacct_gather/cgroup
-SelectType=select/cons_tres
-SelectTypeParameters=CR_Core_Memory
-DefMemPerCPU=200
 SchedulerParameters=bf_interval=1,sched_interval=1,batch_sched_delay=0
 AuthInfo=cred_expire=10
 AuthAltTypes=auth/jwt
 AuthAltParameters=jwt_key=$SLURM_LAB/etc/jwt.key
-MessageTimeout=60
 KillWait=2
-ReturnToService=2
 SlurmdParameters=config_overrides
 AccountingStorageType=accounting_storage/slurmdbd
 AccountingStorageHost=127.0.0.1
@@ -206,8 +177,7 @@ outside)
 between) enter_namespaces "$@" ;;
 inside)
   umask 022
-  trap '(($? == 0)) || tail -n 8 "$SLURM_LAB"/log/* >&2' EXIT
-  cd "$SLURM_LAB"
+  move_in "$SLURM_LAB"
   make_host
   configure
   start_daemons
