@@ -23,7 +23,7 @@ impl ApiServer {
     }
 
     pub fn start_at(address: SocketAddr, updater: &Updater, flags: &[&str]) -> Self {
-        let file = updater.config_file().with_file_name("web.yml");
+        let file = updater.folder().join("web.yml");
         std::fs::write(&file, WEB_CONFIG).expect("the folder is writable");
         let mut serve = updater.command("serve");
         serve.arg(format!("--web.listen-address={address}")).arg("--web.config.file").arg(file);

@@ -7,9 +7,8 @@ use rusqlite::{Connection, params};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
-use crate::cluster::Millis;
+use crate::cluster::{DAY, Millis};
 
-const DAY: Millis = 86_400_000;
 pub const GRAMS_PER_KWH: f64 = 50.0;
 
 const FIGURES: &str = "total_time_seconds TEXT DEFAULT '{}', avg_cpu_usage TEXT DEFAULT '{}',

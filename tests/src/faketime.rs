@@ -3,6 +3,8 @@
 use std::path::PathBuf;
 use std::process::Command;
 
+use joulebook::accounting::timestamp;
+
 use crate::cannot_run;
 use crate::cluster::Millis;
 
@@ -24,6 +26,6 @@ pub fn preload(command: &mut Command) -> &mut Command {
 
 /// The program's wall clock stands still, at the whole second that holds `time`.
 pub fn stop_at(command: &mut Command, time: Millis) -> &mut Command {
-    let time = jiff::Timestamp::from_millisecond(time).expect("the time is on the calendar");
-    preload(command).env("TZ", "UTC").env("FAKETIME", time.strftime("%F %T").to_string())
+    let time = timestamp(time).strftime("%F %T").to_string();
+    preload(command).env("TZ", "UTC").env("FAKETIME", time)
 }

@@ -5,7 +5,7 @@ use std::fs::File;
 use std::io::{BufWriter, Write};
 use std::path::Path;
 
-use jiff::Timestamp;
+use joulebook::accounting::timestamp;
 use joulebook_common::manager::Manager;
 use serde_json::{Value, json};
 
@@ -123,6 +123,5 @@ impl Log {
 }
 
 fn clock(time: Millis) -> String {
-    let time = Timestamp::from_millisecond(time).expect("the time is on the calendar");
-    time.strftime("%m/%d/%Y %H:%M:%S").to_string()
+    timestamp(time).strftime("%m/%d/%Y %H:%M:%S").to_string()
 }

@@ -8,6 +8,7 @@ use std::process::Command;
 use std::time::Duration;
 
 use serde::Deserialize;
+use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
@@ -99,16 +100,20 @@ pub fn query(url: &str, promql: &str, time: Option<f64>) -> Scrape {
 
     let mut form = vec![("query", promql.to_owned())];
     form.extend(time.map(|time| ("time", time.to_string())));
-    let request = net::client().post(format!("{url}/api/v1/query")).form(&form);
-    let answer: Value = request.send().and_then(|answer| answer.json()).expect("a JSON answer");
-    let series = Vec::<Series>::deserialize(&answer["data"]["result"])
-        .unwrap_or_else(|_| panic!("{promql} gave {answer}"));
+    let series: Vec<Series> = results(url, "query", &form);
     let samples = series.into_iter().map(|Series { mut metric, value }| Sample {
         name: metric.remove("__name__").unwrap_or_default(),
         labels: metric,
         value: value.1.parse().expect("a sample is a number"),
     });
     Scrape(samples.collect())
+}
+
+/// The series that the engine at `url` answers `form` with, on the route `query` or `query_range`.
+pub fn results<T: DeserializeOwned>(url: &str, route: &str, form: &[(&str, String)]) -> Vec<T> {
+    let request = net::client().post(format!("{url}/api/v1/{route}")).form(form);
+    let answer: Value = request.send().and_then(|answer| answer.json()).expect("a JSON answer");
+    Vec::deserialize(&answer["data"]["result"]).unwrap_or_else(|_| panic!("{form:?} gave {answer}"))
 }
 
 fn launch(program: &OsStr, folder: &Path, address: SocketAddr) -> Daemon {

@@ -5,12 +5,11 @@ use std::path::Path;
 use joulebook_common::duration::PromDuration;
 use joulebook_common::yaml::{self, Variables};
 use serde::Deserialize;
-use serde_json::Value;
 
 use crate::cluster::Millis;
 use crate::remote_write::{Batch, STALE};
 use crate::scrape::Labels;
-use crate::{binaries, net};
+use crate::{binaries, prometheus};
 
 #[derive(Deserialize)]
 struct File {
@@ -46,12 +45,8 @@ pub fn record(name: &str, time: std::ops::Range<Millis>, url: &str) {
             let [start, end, step_text] =
                 [time.start, time.end, step].map(|time| (time as f64 / 1e3).to_string());
             let form = [("query", expr), ("start", start), ("end", end), ("step", step_text)];
-            let request = net::client().post(format!("{url}/api/v1/query_range")).form(&form);
-            let answer: Value = request.send().and_then(|answer| answer.json()).expect("an answer");
-            let results = Vec::<Series>::deserialize(&answer["data"]["result"])
-                .unwrap_or_else(|_| panic!("{record} gave {answer}"));
             let mut batch = Batch::default();
-            for Series { metric, values } in results {
+            for Series { metric, values } in prometheus::results(url, "query_range", &form) {
                 let millis = |seconds: f64| (seconds * 1e3).round() as Millis;
                 for (index, (seconds, value)) in values.iter().enumerate() {
                     let now = millis(*seconds);

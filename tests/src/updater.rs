@@ -3,6 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
+use joulebook::accounting::timestamp;
 use joulebook::config::Config;
 use rusqlite::types::Value as Cell;
 use serde_json::{Value, json};
@@ -57,8 +58,17 @@ impl Updater {
         std::fs::write(self.config_file(), config.to_string()).expect("the folder is writable");
     }
 
+    /// Where the configuration's relative paths start.
+    pub fn folder(&self) -> &Path {
+        self.folder.path()
+    }
+
+    pub fn config_file(&self) -> PathBuf {
+        self.folder().join("config.yml")
+    }
+
     pub fn database(&self) -> PathBuf {
-        self.folder.path().join("data/joulebook.db")
+        self.folder().join("data/joulebook.db")
     }
 
     /// One update, as if it were `now`.
@@ -121,17 +131,9 @@ impl Updater {
         let text = stdout_of(self.command(subcommand).args(["--starttime=0", "--json"]).args(more));
         serde_json::from_str(&text).expect("the output is a JSON array")
     }
-
-    pub fn config_file(&self) -> PathBuf {
-        self.folder.path().join("config.yml")
-    }
 }
 
 /// A unit's energy without PUE.
 pub fn joules(unit: &Value) -> Option<f64> {
     Some(unit["it_energy_kwh"].as_object()?.values().filter_map(Value::as_f64).sum::<f64>() * 3.6e6)
-}
-
-fn timestamp(time: Millis) -> jiff::Timestamp {
-    jiff::Timestamp::from_millisecond(time).expect("the time is on the calendar")
 }

@@ -7,15 +7,13 @@
 mod job;
 mod node;
 
+pub use joulebook::accounting::{DAY, HOUR, MINUTE, Millis};
+
 pub use self::job::{Job, Load, whole_node_jobs};
 use self::node::Node;
 use crate::fake_slurm::FakeSlurm;
 use crate::remote_write::Batch;
 
-/// A Unix time, or a length of time, in milliseconds.
-pub type Millis = i64;
-
-pub const MINUTE: Millis = 60_000;
 pub const SCRAPE_INTERVAL: Millis = 15_000;
 pub const CPUS: u32 = 64;
 pub const IDLE_WATTS: f64 = 150.0;

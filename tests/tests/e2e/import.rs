@@ -4,7 +4,7 @@ use std::fs;
 use std::ops::Range;
 
 use joulebook_tests::ceems_database::{CeemsDatabase, GRAMS_PER_KWH};
-use joulebook_tests::cluster::{Cluster, Job, MINUTE, Millis, whole_nodes_joules};
+use joulebook_tests::cluster::{Cluster, DAY, Job, MINUTE, Millis, whole_nodes_joules};
 use joulebook_tests::process::{error_of, stdout_of};
 use joulebook_tests::prometheus::Prometheus;
 use joulebook_tests::updater::{PUE, Updater, joules};
@@ -13,8 +13,6 @@ use serde_json::{Value, json};
 use tempfile::TempDir;
 
 use crate::updater_books::{BEGIN, at, number};
-
-const DAY: Millis = 24 * 60 * MINUTE;
 
 /// An hour, on a day before the books begin.
 fn days_ago(days: i64) -> Range<Millis> {

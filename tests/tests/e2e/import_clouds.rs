@@ -4,7 +4,7 @@ use joulebook::sources::{Allocation, Progress, Run};
 use joulebook::store::{Store, cursors};
 use joulebook_tests::assert_near;
 use joulebook_tests::ceems_database::{CeemsDatabase, GRAMS_PER_KWH};
-use joulebook_tests::cluster::{MINUTE, Millis};
+use joulebook_tests::cluster::{DAY, HOUR, Millis};
 use joulebook_tests::process::{error_of, stdout_of};
 use joulebook_tests::updater::Updater;
 use serde_json::{Value, json};
@@ -12,8 +12,6 @@ use serde_json::{Value, json};
 use crate::import::{comparison, import, usage};
 use crate::updater_books::{BEGIN, number};
 
-const HOUR: Millis = 60 * MINUTE;
-const DAY: Millis = 24 * HOUR;
 /// 2025-12-10, at midnight.
 const FIRST_DAY: Millis = (BEGIN / DAY - 52) * DAY;
 

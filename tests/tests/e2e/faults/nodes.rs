@@ -4,14 +4,13 @@ use std::collections::VecDeque;
 use std::ops::Range;
 
 use fastrand::Rng;
-use joulebook_tests::cluster::{Cluster, Condition, Job, MINUTE, Millis, SCRAPE_INTERVAL};
+use joulebook_tests::cluster::{Cluster, Condition, DAY, Job, MINUTE, Millis, SCRAPE_INTERVAL};
 use joulebook_tests::updater::{Updater, joules};
 use serde_json::Value;
 
 use super::plan::{self, END, NAMES, NODES, unit_of};
 use crate::updater_books::{at, number};
 
-const DAY: Millis = 24 * 60 * MINUTE;
 /// What a reboot can cost beyond its own time: a scrape, and the rounding of a record.
 const SLACK: Millis = SCRAPE_INTERVAL + 6000;
 

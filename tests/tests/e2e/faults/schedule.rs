@@ -5,7 +5,7 @@ use std::process::Command;
 use std::time::Duration;
 
 use fastrand::Rng;
-use joulebook_tests::cluster::{Cluster, Job, MINUTE, Millis, show_jobs};
+use joulebook_tests::cluster::{Cluster, HOUR, Job, MINUTE, Millis, show_jobs};
 use joulebook_tests::fake_slurm::FakeSlurm;
 use joulebook_tests::faketime;
 use joulebook_tests::gateway::{Gateway, Spoil};
@@ -15,8 +15,6 @@ use serde_json::{Value, json};
 
 use super::{minutes, plan};
 use crate::updater_books::BEGIN;
-
-const HOUR: Millis = 60 * MINUTE;
 
 /// Each with what the update's error must say.
 const SPOILS: [(Spoil, &str); 7] = [

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::LazyLock;
 
-use joulebook_tests::cluster::{Job, MINUTE, Millis, node_name};
+use joulebook_tests::cluster::{HOUR, Job, MINUTE, Millis, node_name};
 use joulebook_tests::fake_slurm::FakeSlurm;
 use joulebook_tests::remote_write::{Batch, STALE};
 use joulebook_tests::scrape::Labels;
@@ -12,7 +12,6 @@ use joulebook_tests::scrape::Labels;
 pub const CLUSTERS: [&str; 2] = ["alpha", "beta"];
 pub const MINUTES: i64 = 150;
 const SCRAPE: Millis = 30_000;
-const HOUR: Millis = 60 * MINUTE;
 
 pub static BEGIN: LazyLock<Millis> =
     LazyLock::new(|| (jiff::Timestamp::now().as_millisecond() / HOUR - 4) * HOUR);

@@ -6,7 +6,7 @@ use std::os::unix::fs::PermissionsExt;
 use joulebook_common::series::{UNIT_CPU, UNIT_CUSTOM};
 use joulebook_tests::ceems_database::CeemsDatabase;
 use joulebook_tests::ceems_node::CeemsNode;
-use joulebook_tests::cluster::{Cluster, Job, MINUTE, Millis, node_name};
+use joulebook_tests::cluster::{Cluster, DAY, Job, MINUTE, Millis, node_name};
 use joulebook_tests::fake_slurm::Row;
 use joulebook_tests::prometheus::Prometheus;
 use joulebook_tests::remote_write::Batch;
@@ -15,7 +15,6 @@ use serde_json::{Value, json};
 
 use super::ask;
 
-const DAY: Millis = 24 * 60 * MINUTE;
 /// Midnight between March and April 2026.
 const MIDNIGHT: Millis = 1_775_001_600_000;
 const BEGIN: Millis = MIDNIGHT - 70 * DAY;
