@@ -28,7 +28,8 @@ what_both_have() {
   put_as "share/bash-completion/completions/$package" "$manual/completions/$package.bash"
   put share/zsh/site-functions "$manual/completions/_$package"
   put share/fish/vendor_completions.d "$manual/completions/$package.fish"
-  put "share/doc/$package" LICENSE-* CHANGELOG.md
+  put "share/doc/$package" LICENSE-* ./*.md
+  put "share/doc/$package/docs" docs/*.md
   notices | gzip -9n >"$folder/$package/usr/share/doc/$package/THIRD-PARTY.gz"
 }
 
@@ -41,7 +42,6 @@ what_both_have
 put lib/systemd/system systemd/joulebook-exporter{.service,-bpf.socket,-bpf@.service}
 put share/man/man1 "$manual"/man1/joulebook-exporter*
 MODE=755 put libexec/joulebook-exporter slurm/joulebook-prolog
-put share/doc/joulebook-exporter docs/{install,exporter,meters,gpus,credits,*-reference}.md
 put share/doc/joulebook-exporter/examples systemd/examples/exporter*
 rm "$manual"/man1/joulebook-exporter*
 
@@ -50,10 +50,9 @@ what_both_have
 put lib/systemd/system systemd/joulebook{,-prometheus}.service
 put share/man/man1 "$manual"/man1/*
 MODE=755 put libexec/joulebook slurm/joulebook-mail
-put share/doc/joulebook README.md
+put share/doc/joulebook/docs/images docs/images/*
 put share/doc/joulebook/examples systemd/examples/{config.yml,environment,local-runs.conf}
 put share/joulebook/rules rules/*.yml
 put share/joulebook/dashboards/json dashboards/json/*.json
 cp -r dashboards/provisioning "$folder/$package/usr/share/joulebook/dashboards/"
 put_as share/doc/joulebook/LICENSE-uPlot updater/src/pages/assets/uplot/LICENSE
-cp -r docs "$folder/$package/usr/share/doc/joulebook/"
