@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use super::pages::{self, Block};
 use super::readers::{Reader, document, pointer};
 use super::site::Site;
-use super::{assert_none, shell};
+use super::{assert_none, pbs, proxy, shell};
 
 #[test]
 fn every_example_works() {
@@ -25,7 +25,6 @@ fn check(block: &Block, site: &Site) -> Result<()> {
     let text = block.text.as_str();
     match (block.language(), block.mark()) {
         ("text", ("", _)) => Ok(()),
-        (_, ("untried", _)) => shell::parse(text),
         (_, ("lab", target)) => shell::parse(&format!("make {target}\n{text}")),
         ("sh" | "", ("", _)) => {
             // These build and test the project, so they are what runs this test.
@@ -34,6 +33,8 @@ fn check(block: &Block, site: &Site) -> Result<()> {
             site.run(&Vec::from_iter(text.lines().filter(|line| !builds(line))).join("\n"))
                 .map(drop)
         }
+        ("sh", ("pbs", _)) => pbs::check(text),
+        ("nginx", ("", _)) => proxy::check(text, site),
         ("console", ("", _)) => {
             let typed = Vec::from_iter(text.lines().filter_map(|line| line.strip_prefix("$ ")));
             ensure!(!typed.is_empty(), "no line begins with `$ `");
@@ -99,7 +100,7 @@ fn yaml(text: &str, site: &Site) -> Result<()> {
     } else {
         return fragment(example, "", site);
     };
-    reader.read(&example, &site.folder()).map(drop)
+    reader.read(&example, site.folder()).map(drop)
 }
 
 fn promtool(text: &str, file: &std::path::Path) -> Result<()> {
@@ -133,7 +134,7 @@ fn fragment(example: Value, place: &str, site: &Site) -> Result<()> {
     if map.get("manager").is_some_and(|manager| manager == "openstack") {
         map["extra_config"]["api_service_endpoints"] = endpoints;
     }
-    Reader::Server.read(&file, &site.folder())?;
+    Reader::Server.read(&file, site.folder())?;
 
     let Some(enhancers) = example["enhancers"].as_array() else { return Ok(()) };
     let mut config = site.config.clone();

@@ -4,6 +4,8 @@ mod examples;
 mod keys;
 mod links;
 mod pages;
+mod pbs;
+mod proxy;
 mod readers;
 mod references;
 mod shell;

@@ -2,7 +2,7 @@
 //! 1 February 2026, with the jobs, projects and files that the examples name.
 
 use std::fs;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::process::Command;
 
 use anyhow::{Result, ensure};
@@ -66,8 +66,8 @@ impl Site {
         ]);
         config["clusters"][0]["enhancers"] = json!(["tags"]);
         let updater = Updater::with_config(&config);
-        let folder = updater.config_file().with_file_name("");
-        write_files(&folder, files);
+        let folder = updater.folder();
+        write_files(folder, files);
         updater.update(NOW).unwrap();
 
         // Without its cluster the server leaves the books at `NOW`.
@@ -77,12 +77,13 @@ impl Site {
         still["server"]["data"]["path"] = json!(folder.join("data"));
         still["server"]["web"]["socket"] = json!(folder.join("joulebook.sock"));
         served.configure(&still);
-        let server = ApiServer::start(&served, &[]);
+        let server =
+            ApiServer::start(&served, &["--web.external-url=https://example.org/joulebook"]);
         Some(Self { server, config, updater, _rest: (cluster, prometheus, served) })
     }
 
-    pub fn folder(&self) -> PathBuf {
-        self.updater.config_file().with_file_name("")
+    pub fn folder(&self) -> &Path {
+        self.updater.folder()
     }
 
     /// Runs `script` in bash, with this site's files in place of the machine's.
@@ -94,7 +95,7 @@ impl Site {
         }
         let folder = self.folder();
         let mut bash = Command::new("bash");
-        bash.env_clear().env("PATH", path()).env("HOME", &folder).current_dir(&folder);
+        bash.env_clear().env("PATH", path()).env("HOME", folder).current_dir(folder);
         bash.env("CEEMS_API_SERVER_CONFIG_FILE", self.updater.config_file());
         bash.env("JOULEBOOK_SERVER", folder.join("joulebook.sock"));
         bash.env("JOULEBOOK_LOCAL_SOCKET", folder.join("no-exporter.sock"));
