@@ -53,7 +53,7 @@ impl Backend {
         Ok(format!("{} answers", self.client.url()))
     }
 
-    /// MetricsQL reads the sample before a range too. It gives itself away by knowing `now`.
+    /// MetricsQL reads samples beside a range too. It gives itself away by knowing `now`.
     pub fn has_strict_ranges(&self) -> Result<bool> {
         if self.is_known_strict.load(Relaxed) {
             return Ok(true);

@@ -6,7 +6,7 @@ use anyhow::Result;
 use rusqlite::Connection;
 
 use super::claim::{Claim, Claims, Run};
-use super::rewrite::LATEST;
+use super::window::LATEST;
 use crate::access::Viewer;
 use crate::accounting::join::series_manager;
 use crate::accounting::{Millis, SECOND, Window};

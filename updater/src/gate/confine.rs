@@ -10,7 +10,7 @@ use promql_parser::label::METRIC_NAME;
 use super::claim::{Claims, Family, Span, overlap};
 use super::refusal::{Refusal, Result};
 use super::selector::{JOB_LABEL, Selector, equal, like, one_of};
-use super::window::{Times, readings};
+use super::window::{LATEST, Times, readings};
 use crate::accounting::{DAY, Millis, Window, seconds};
 
 const MAX_TERMS: usize = 1000;
@@ -76,18 +76,18 @@ pub struct Confiner<'a> {
     shared_metrics: &'a [String],
     terms: usize,
     bytes: usize,
-    /// Terms for what an engine that also reads the sample before a range could find there.
-    earlier: BTreeSet<String>,
+    /// Terms of [`strays`].
+    strays: BTreeSet<String>,
 }
 
 impl<'a> Confiner<'a> {
     pub fn new(claims: &'a Claims, shared_metrics: &'a [String]) -> Self {
-        Self { claims, shared_metrics, terms: 0, bytes: 0, earlier: BTreeSet::new() }
+        Self { claims, shared_metrics, terms: 0, bytes: 0, strays: BTreeSet::new() }
     }
 
-    /// A query for the samples before the spans that `rate` and its like have read.
-    pub fn earlier(self) -> Option<String> {
-        any(&Vec::from_iter(self.earlier))
+    /// A query for all the [`strays`] of the ranges that it has confined.
+    pub fn strays(self) -> Option<String> {
+        any(&Vec::from_iter(self.strays))
     }
 
     /// `function` is `timestamp`, which must see the selector itself, or empty.
@@ -143,11 +143,8 @@ impl<'a> Confiner<'a> {
                     terms
                         .push(self.count(format!("({call}{})", moment.condition(reading.during)))?);
                 }
-                if terms.len() > terms_before && !over.function.ends_with("_over_time") {
-                    let end = span.allowed.start - 1;
-                    let samples = Over { function: "count_over_time", ..Over::default() };
-                    let samples = samples.call(&whole_metric, end - DAY, Moment::At(end));
-                    self.earlier.insert(format!("count({samples})"));
+                if terms.len() > terms_before {
+                    self.strays.extend(strays(over.function, &whole_metric, span.allowed));
                 }
             }
         }
@@ -209,6 +206,29 @@ impl<'a> Confiner<'a> {
         }
         Ok(term)
     }
+}
+
+/// In MetricsQL, a query that gives something if `function` could read a sample of `series` from
+/// outside the `allowed` time, whatever range it is given inside it.
+fn strays(function: &str, series: &str, allowed: Window) -> Option<String> {
+    if function.ends_with("_over_time") {
+        return None;
+    }
+    let over = |function, after: &str, part: Window| {
+        let over = Over { function, after: after.to_owned(), ..Over::default() };
+        over.call("series", part.length(), Moment::At(part.end))
+    };
+    let count = |start, end| over("count_over_time", "", Window { start, end });
+    // They start from the sample before the range.
+    let mut found = count(DAY, allowed.start - 1);
+    if ["increase", "delta"].contains(&function) {
+        // Whether a sample with none in the five minutes before it is a rise is told from the next.
+        let (own, later) = (count(allowed.start, allowed.end), count(allowed.end, LATEST));
+        let (unbroken, whole) =
+            (over("duration_over_time", ", 300", allowed), over("lifetime", "", allowed));
+        found += &format!(" or (({later} and {own}) unless ({unbroken} == {whole} > 0))");
+    }
+    Some(format!("count(WITH (series = {series}) {found})"))
 }
 
 /// The same words whether or not the job exists.

@@ -5,7 +5,7 @@ use std::time::Duration;
 use joulebook_common::duration::PromDuration;
 
 use super::refusal::{Refusal, Result};
-use super::rewrite::LATEST;
+use super::window::LATEST;
 use crate::accounting::Millis;
 
 /// Those of the address and those of the form alike.

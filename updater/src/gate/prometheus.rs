@@ -132,13 +132,13 @@ fn query(asked: &Asked, route: Route, parameters: &Parameters) -> Result<Plan> {
         }
         // With its cache, VictoriaMetrics moves the steps.
         form.extend([("query", rewritten.query), ("nocache", "1".to_owned())]);
-        let (reply, turn) = pool.attempt(|backend| match &rewritten.earlier {
-            Some(earlier) if would_read(backend, earlier)? => Ok(None),
+        let (reply, turn) = pool.attempt(|backend| match &rewritten.strays {
+            Some(strays) if would_read(backend, strays)? => Ok(None),
             _ => backend.send(&|client| client.post(&path).form(&form)).map(Some),
         })?;
         let reply = reply.ok_or_else(|| {
             Refusal::forbidden(
-                "this engine's `rate`, `increase` and their like could read a sample of an earlier \
+                "this engine's `rate`, `increase` and their like could read a sample of another \
                  job with this id: use them on the joulebook_unit_* counters",
             )
         })?;
@@ -146,12 +146,12 @@ fn query(asked: &Asked, route: Route, parameters: &Parameters) -> Result<Plan> {
     }))
 }
 
-/// Whether the engine reads the sample before a range, and does not deny having `earlier` ones.
-fn would_read(backend: &Backend, earlier: &str) -> anyhow::Result<bool> {
+/// Whether the engine reads beyond a range, and does not deny having `strays` there.
+fn would_read(backend: &Backend, strays: &str) -> anyhow::Result<bool> {
     if backend.has_strict_ranges()? {
         return Ok(false);
     }
-    let form = [("query", earlier), ("nocache", "1"), ("deny_partial_response", "1")];
+    let form = [("query", strays), ("nocache", "1"), ("deny_partial_response", "1")];
     let reply = backend.send(&|client| client.post("api/v1/query").form(&form))?;
     Ok(!read_series(reply).is_ok_and(|found| found.data.result.is_empty()))
 }

@@ -150,12 +150,8 @@ struct LabelNames {
 
 impl Request for LabelNames {
     fn scope(&mut self) -> Scope<'_> {
-        Scope {
-            selectors: &mut self.matchers,
-            start: &mut self.start,
-            end: &mut self.end,
-            lead: None,
-        }
+        let Self { matchers: selectors, start, end, .. } = self;
+        Scope { selectors, start, end, lead: None }
     }
 }
 
@@ -176,12 +172,8 @@ struct LabelValues {
 
 impl Request for LabelValues {
     fn scope(&mut self) -> Scope<'_> {
-        Scope {
-            selectors: &mut self.matchers,
-            start: &mut self.start,
-            end: &mut self.end,
-            lead: None,
-        }
+        let Self { matchers: selectors, start, end, .. } = self;
+        Scope { selectors, start, end, lead: None }
     }
 }
 

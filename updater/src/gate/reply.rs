@@ -1,14 +1,12 @@
 //! Replies, which are passed on piece by piece.
 
 use std::io::{self, BufWriter, Write};
-use std::pin::Pin;
-use std::task::{Context, Poll};
 
 use axum::Json;
 use axum::body::{Body, Bytes};
 use axum::response::{IntoResponse, Response};
+use futures_util::stream::poll_fn;
 use hyper::StatusCode;
-use hyper::body::Frame;
 use hyper::header::{CONTENT_TYPE, HeaderValue};
 use serde_json::json;
 use tokio::sync::{mpsc, oneshot};
@@ -47,7 +45,7 @@ impl Reply {
 /// backend holds up neither the API's threads nor the server's end.
 pub async fn stream(work: impl FnOnce() -> Result<Reply> + Send + 'static) -> Result<Response> {
     let (head, has_head) = oneshot::channel();
-    let (pieces, body) = mpsc::channel(PIECES_AHEAD);
+    let (pieces, mut received) = mpsc::channel(PIECES_AHEAD);
     let thread = std::thread::Builder::new().spawn(move || match work() {
         Err(refusal) => _ = head.send(Err(refusal)),
         Ok(Reply { status, format, write }) => {
@@ -62,7 +60,8 @@ pub async fn stream(work: impl FnOnce() -> Result<Reply> + Send + 'static) -> Re
     });
     thread.map_err(anyhow::Error::from)?;
     let (status, format) = has_head.await.map_err(anyhow::Error::from)??;
-    let mut response = (status, Body::new(Received(body))).into_response();
+    let body = Body::from_stream(poll_fn(move |task| received.poll_recv(task)));
+    let mut response = (status, body).into_response();
     response.headers_mut().extend(format.map(|format| (CONTENT_TYPE, format)));
     Ok(response)
 }
@@ -94,19 +93,5 @@ impl Write for Pieces {
 
     fn flush(&mut self) -> io::Result<()> {
         Ok(())
-    }
-}
-
-struct Received(mpsc::Receiver<io::Result<Bytes>>);
-
-impl hyper::body::Body for Received {
-    type Data = Bytes;
-    type Error = io::Error;
-
-    fn poll_frame(
-        mut self: Pin<&mut Self>,
-        task: &mut Context<'_>,
-    ) -> Poll<Option<io::Result<Frame<Bytes>>>> {
-        self.0.poll_recv(task).map(|piece| piece.map(|piece| piece.map(Frame::data)))
     }
 }

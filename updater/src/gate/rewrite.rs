@@ -14,11 +14,8 @@ use promql_parser::parser::{
 use super::confine::{Confiner, Moment, Over};
 use super::refusal::{Refusal, Result};
 use super::selector::{JOB_LABEL, Selector};
-use super::window::Times;
-use crate::accounting::{DAY, Millis, Window};
-
-/// Engines count nanoseconds in 64 bits, which last until 2262.
-pub const LATEST: Millis = 250 * 365 * DAY;
+use super::window::{LATEST, Times};
+use crate::accounting::{Millis, Window};
 
 /// Printing recurses, on a thread's ordinary stack.
 const MAX_DEPTH: usize = 100;
@@ -39,9 +36,8 @@ pub struct Rewritten {
     pub query: String,
     /// For a bare range, which is safe only as an instant query at this time.
     pub only_at: Option<Millis>,
-    /// On an engine whose functions read the sample before a range, it is safe only if this query
-    /// gives nothing.
-    pub earlier: Option<String>,
+    /// On an engine whose functions read beyond a range, it is safe only if this query gives nothing.
+    pub strays: Option<String>,
 }
 
 /// What to send on in place of `expr`, which is evaluated at `times`.
@@ -57,7 +53,7 @@ pub fn rewrite(expr: &Expr, times: Times, confiner: Confiner) -> Result<Rewritte
         }
         _ => (printer.print(expr, times)?, None),
     };
-    Ok(Rewritten { query, only_at, earlier: printer.confiner.earlier() })
+    Ok(Rewritten { query, only_at, strays: printer.confiner.strays() })
 }
 
 struct Printer<'a> {

@@ -2,7 +2,10 @@
 
 use super::claim::{Span, overlap};
 use super::refusal::{Refusal, Result};
-use crate::accounting::{Millis, Window};
+use crate::accounting::{DAY, Millis, Window};
+
+/// Engines count nanoseconds in 64 bits, which last until 2262.
+pub const LATEST: Millis = 250 * 365 * DAY;
 
 /// The moments at which an expression is evaluated.
 #[derive(Clone, Copy, Debug)]

@@ -274,7 +274,7 @@ fn no_answer_of_victoria_metrics_depends_on_others_series() {
     for _ in 0..QUERIES / 2 {
         let request = generator.query();
         let reply = through(&gates[1], &request);
-        if !reply.1["error"].to_string().contains("a sample of an earlier job") {
+        if !reply.1["error"].to_string().contains("a sample of another job") {
             answered += usize::from(assert_same(&request, &reply, &through(&gates[0], &request)));
         }
     }

@@ -3,6 +3,7 @@
 use joulebook_tests::net;
 use joulebook_tests::process::{Daemon, Signal, error_of};
 use joulebook_tests::prometheus::Prometheus;
+use joulebook_tests::remote_write::Batch;
 use joulebook_tests::scrape::Scrape;
 use joulebook_tests::victoria::Victoria;
 use reqwest::Method;
@@ -128,6 +129,37 @@ fn what_victoria_metrics_reads_differently_is_confined_or_refused() {
         assert_eq!(gate.get("ann", "query", &instant(&query, 110)).0, 403, "{query}");
     }
     assert_eq!(series(&increase(r#"joulebook_unit_energy_joules_total{uuid="1"}"#)).len(), 1);
+}
+
+#[test]
+fn victoria_metrics_never_judges_a_rise_by_a_later_jobs_sample() {
+    let Some(mut victoria) = Victoria::start() else { return };
+    // Job 5 is ann's from minute 100 to 120, and another's from 130.
+    let cases: [(_, &[i64], _); 4] = [
+        ("ceems_lone_total", &[110, 131], 403),
+        ("ceems_after_a_gap_total", &[101, 102, 110, 131], 403),
+        ("ceems_steady_total", &[108, 109, 110, 131], 200),
+        ("ceems_unfollowed_total", &[110], 200),
+    ];
+    let mut batch = Batch::default();
+    for (name, minutes, _) in cases {
+        let labels = [("uuid".to_owned(), "5".to_owned())];
+        minutes.iter().for_each(|&it| batch.add(name, labels.clone().into(), at(it), it as f64));
+    }
+    batch.send(&victoria.url());
+    victoria.wait_for(r#"sum(count_over_time({uuid="5"}[1d]) keep_metric_names)"#, at(140), 11.0);
+    let gate = Gate::before(&victoria.url());
+    for (name, _, status) in cases {
+        for (function, status) in [("increase", status), ("delta", status), ("rate", 200)] {
+            let range = [
+                ("query", format!(r#"{function}({name}{{uuid="5"}}[1m])"#)),
+                ("start", seconds(at(110))),
+                ("end", seconds(at(140))),
+                ("step", "60".into()),
+            ];
+            assert_eq!(gate.get("ann", "query_range", &range).0, status, "{function} of {name}");
+        }
+    }
 }
 
 #[test]
