@@ -1,12 +1,13 @@
 //! The admins: those that are listed, and the members of Grafana's teams.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use joulebook_common::web_client::WebClient;
+use parking_lot::Mutex;
 use reqwest::StatusCode;
 use serde::Deserialize;
 use tracing::warn;
@@ -80,7 +81,7 @@ impl Known {
     }
 
     fn in_teams(&self, now: Instant) -> BTreeSet<String> {
-        let teams = self.teams();
+        let teams = self.teams.lock();
         let fresh = teams.values().filter(|(_, asked)| now.duration_since(*asked) < BELIEVED_FOR);
         fresh.flat_map(|(logins, _)| logins).cloned().collect()
     }
@@ -89,14 +90,10 @@ impl Known {
         for team in &grafana.teams_ids {
             let asked = Instant::now();
             match grafana.web.client(TIMEOUT).and_then(|client| members(&client, team)) {
-                Ok(logins) => _ = self.teams().insert(team.clone(), (logins, asked)),
+                Ok(logins) => _ = self.teams.lock().insert(team.clone(), (logins, asked)),
                 Err(cause) => warn!("cannot read the admins of Grafana's team {team}: {cause:#}"),
             }
         }
-    }
-
-    fn teams(&self) -> MutexGuard<'_, BTreeMap<String, (BTreeSet<String>, Instant)>> {
-        self.teams.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 

@@ -1,9 +1,10 @@
 //! Connections that read the database, away from the event loop and from the writer.
 
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 
 use anyhow::Result;
+use parking_lot::Mutex;
 use rusqlite::{Connection, InterruptHandle};
 use tokio::sync::Semaphore;
 use tokio::task::spawn_blocking;
@@ -12,6 +13,8 @@ use crate::store::open_for_reading;
 
 /// More reads wait for their turn, in order.
 const AT_ONCE: usize = 8;
+/// Enough for the upper levels of the tables. A long read meets most other pages once.
+const CACHE_KIB: i32 = 2048;
 
 /// Clones share their connections, which are opened as they are needed.
 #[derive(Clone)]
@@ -42,20 +45,28 @@ impl Readers {
         work: impl FnOnce(&Connection) -> Result<T> + Send + 'static,
     ) -> Result<T> {
         let turn = self.turns.clone().acquire_owned().await?;
-        let (idle, folder) = (self.idle().pop(), self.folder.clone());
+        let (idle, folder) = (self.idle.lock().pop(), self.folder.clone());
         let db = match idle {
             Some(db) => db,
-            None => spawn_blocking(move || open_for_reading(&folder)).await??,
+            None => spawn_blocking(move || open(&folder)).await??,
         };
         let interrupter = Interrupter(db.get_interrupt_handle());
-        let (outcome, db, _turn) = spawn_blocking(move || (work(&db), db, turn)).await?;
+        let read = move || {
+            let outcome = work(&db);
+            // The next write would make its pages useless anyway.
+            _ = db.release_memory();
+            (outcome, db, turn)
+        };
+        let (outcome, db, _turn) = spawn_blocking(read).await?;
         // With no statement running, this does nothing.
         drop(interrupter);
-        self.idle().push(db);
+        self.idle.lock().push(db);
         outcome
     }
+}
 
-    fn idle(&self) -> MutexGuard<'_, Vec<Connection>> {
-        self.idle.lock().unwrap_or_else(PoisonError::into_inner)
-    }
+fn open(folder: &Path) -> Result<Connection> {
+    let db = open_for_reading(folder)?;
+    db.pragma_update(None, "cache_size", -CACHE_KIB)?;
+    Ok(db)
 }

@@ -91,6 +91,18 @@ fn each_role_sees_its_runs_and_its_totals() {
 }
 
 #[test]
+fn to_have_no_project_is_not_to_share_one() {
+    let (_folder, config) = site();
+    let member = Member { user: "flo".into(), project: String::new(), role: Role::Coordinator };
+    let store = Store::open(&config.data.path).unwrap();
+    store.write(|writer| writer.put_members(1, &[member], BEGIN)).unwrap();
+    let (db, flo) = (open_for_reading(&config.data.path).unwrap(), Viewer::user("flo"));
+    for sight in [flo.sight_of_runs(&db), flo.sight_of_totals(&db)] {
+        assert!(!sight.unwrap().shows(0, 1, 0));
+    }
+}
+
+#[test]
 fn a_reused_id_is_each_owners_for_their_own_time() {
     let (_folder, config) = site();
     let db = open_for_reading(&config.data.path).unwrap();

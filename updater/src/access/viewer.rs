@@ -8,8 +8,10 @@ use crate::store::Select;
 /// Projects in which the viewer has a role that shows all the runs.
 const OPEN_PROJECTS: &str = "SELECT DISTINCT cluster, project FROM members
     CROSS JOIN clusters ON clusters.id = cluster
-    WHERE user = ? AND (role = 'coordinator' OR manager IN ('openstack', 'k8s'))";
-const ALL_PROJECTS: &str = "SELECT DISTINCT cluster, project FROM members WHERE user = ?";
+    WHERE user = ? AND project != 0 AND (role = 'coordinator' OR manager IN ('openstack', 'k8s'))";
+/// To have no project is not to share one.
+const ALL_PROJECTS: &str =
+    "SELECT DISTINCT cluster, project FROM members WHERE user = ? AND project != 0";
 
 /// On whose behalf the database is read.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -46,6 +48,14 @@ impl Sight {
     /// If it shows one user's and nothing else.
     pub fn only_user(&self) -> Option<i64> {
         self.user.filter(|_| self.projects.is_empty())
+    }
+
+    /// The scheduler's users whose runs it can show, or `None` for everyone.
+    pub fn owners(&self, db: &Connection) -> Result<Option<Vec<i64>>> {
+        let sql = "SELECT user FROM json_each(?1) CROSS JOIN project_users ON project = value ->> 1
+                   UNION SELECT ?2 WHERE ?2 NOT NULL";
+        let values = params![serde_json::to_string(&self.projects)?, self.user];
+        (!self.is_all).then(|| db.all(sql, values, |row| row.get(0))).transpose()
     }
 
     fn condition(&self, user_column: &str) -> String {

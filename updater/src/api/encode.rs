@@ -101,15 +101,15 @@ impl Encoding {
     /// As [`Self::write`] does, but CSV's usual columns need no JSON.
     pub fn write_unit(&self, unit: &Unit, out: &mut Vec<u8>) -> Result<()> {
         let Self::Csv { columns } = self else { return self.write(unit, out) };
-        let Some(cells) =
-            columns.iter().map(|column| unit.cell(column)).collect::<Option<Vec<_>>>()
-        else {
-            return self.write(unit, out);
-        };
-        cells
-            .into_iter()
-            .enumerate()
-            .try_for_each(|(place, cell)| self.write_cell(place, cell, out))
+        let start = out.len();
+        for (place, column) in columns.iter().enumerate() {
+            let Some(cell) = unit.cell(column) else {
+                out.truncate(start);
+                return self.write(unit, out);
+            };
+            self.write_cell(place, cell, out)?;
+        }
+        Ok(())
     }
 
     /// A row of JSON begins with a comma.

@@ -1,10 +1,10 @@
 //! `requests_limit`: so many requests a minute from each address, or each user of the socket.
 
 use std::collections::HashMap;
-use std::sync::{Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
 use joulebook_common::web_server::Origin;
+use parking_lot::Mutex;
 
 const PERIOD: Duration = Duration::from_mins(1);
 
@@ -21,7 +21,7 @@ impl RateLimit {
 
     /// The error is the seconds to wait.
     pub fn admit(&self, origin: Origin, now: Instant) -> Result<(), u64> {
-        let (began, counts) = &mut *self.minute.lock().unwrap_or_else(PoisonError::into_inner);
+        let (began, counts) = &mut *self.minute.lock();
         if now >= *began + PERIOD {
             (*began, *counts) = (now, HashMap::new());
         }

@@ -56,9 +56,12 @@ impl Reply {
     }
 
     pub fn into_response(mut self, readers: &Readers) -> Response {
-        let (content_type, start, end) = self.frame();
+        let (content_type, mut start, end) = self.frame();
         let body = match self.rest {
-            None => Body::from([start, end].concat()),
+            None => {
+                start.extend_from_slice(end);
+                Body::from(start)
+            }
             Some(rest) => {
                 let readers = readers.clone();
                 // A task of its own gives its connection back even if the client stops reading.
@@ -71,7 +74,7 @@ impl Reply {
                     part?.inspect_err(|cause| error!("a reply broke off: {cause:#}"))
                 });
                 let whole = |bytes| stream::iter([anyhow::Ok(bytes)]);
-                Body::from_stream(whole(start).chain(middle).chain(whole(end)))
+                Body::from_stream(whole(start).chain(middle).chain(whole(end.to_vec())))
             }
         };
         let mut response = Response::new(body);
@@ -88,19 +91,21 @@ impl Reply {
     }
 
     /// The content type, the start with the rows at hand, and the end.
-    fn frame(&self) -> (&'static str, Vec<u8>, Vec<u8>) {
+    fn frame(&mut self) -> (&'static str, Vec<u8>, &'static [u8]) {
+        let mut start = std::mem::take(&mut self.first);
         if let Encoding::Csv { columns } = &self.encoding {
             let titles: Vec<_> = columns.iter().map(|column| quoted(column)).collect();
-            let start = [titles.join(",").as_bytes(), b"\r\n", &self.first].concat();
-            return ("text/csv; charset=utf-8", start, Vec::new());
+            start.splice(..0, (titles.join(",") + "\r\n").into_bytes());
+            return ("text/csv; charset=utf-8", start, b"");
         }
         let notes: String =
             self.notes.iter().map(|(name, value)| format!("{name:?}:{value},")).collect();
-        let start = format!("{{\"status\":\"success\",{notes}\"data\":");
-        let (data, end): (_, &[u8]) = match self.first.strip_prefix(b",") {
-            Some(rows) => ([b"[", rows].concat(), b"]}\n"),
-            None => (b"null".to_vec(), b"}\n"),
-        };
-        ("application/json", [start.into_bytes(), data].concat(), end.to_vec())
+        let head = format!("{{\"status\":\"success\",{notes}\"data\":");
+        if start.is_empty() {
+            return ("application/json", (head + "null").into_bytes(), b"}\n");
+        }
+        // In place of the first row's comma.
+        start.splice(..1, (head + "[").into_bytes());
+        ("application/json", start, b"]}\n")
     }
 }

@@ -59,9 +59,9 @@ impl Step {
 
 /// Cuts a period into steps. With none, the period is its only one.
 pub struct Steps<'a> {
-    step: Option<Step>,
+    pub step: Option<Step>,
     zone: &'a TimeZone,
-    period: Window,
+    pub period: Window,
     /// Each end's start.
     known: BTreeMap<Millis, Millis>,
 }

@@ -15,15 +15,13 @@ use crate::accounting::{Millis, Slot, Window};
 use crate::enhancers::CUSTOM_PREFIX;
 use crate::queries::profiles::{Chosen, Profiles};
 use crate::store::factors::PRICED_AT_MOST;
-use crate::store::rollups::Layer;
+use crate::store::rollups::{self, Layer};
 use crate::store::{Select, Writer};
 
 /// Call it in the transaction that deletes `runs`, before it does.
 pub fn keep_expired(writer: &Writer, zone: &TimeZone, now: Millis, runs: &[i64]) -> Result<()> {
     let db = writer.connection();
-    let open = "SELECT value FROM json_each(?), rollup_state
-                WHERE value > last_run OR value IN (SELECT run FROM open_runs) ORDER BY 1";
-    let open: Vec<i64> = db.all(open, [serde_json::to_string(runs)?], |row| row.get(0))?;
+    let open = rollups::open_among(db, runs)?;
     let mut profiles = Profiles::new(db)?.with_custom_columns();
     let mut addition = Addition::new(writer, zone, now);
     let keep = |run: &Profile, _: &_| {

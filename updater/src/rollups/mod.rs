@@ -3,9 +3,13 @@
 //! A run is added once its figures are steady. Until then it is *open*, and reports read the run
 //! itself. What changes a run or a rate marks the rollups of that time as stale, and reports read
 //! the runs there too. So a report is right at every moment, and [`refresh`] only makes it quick.
+//!
+//! A run's `profile` says what it adds to `sums`. `addition` writes those, `shortcuts` sums them
+//! further, and `cover` chooses what a report reads.
 
 mod addition;
 mod calendar;
+pub(crate) mod cover;
 mod expired;
 mod imported;
 pub(crate) mod measures;
@@ -21,13 +25,14 @@ pub(crate) use calendar::Steps;
 pub(crate) use expired::{adopt_expired_usage, keep_expired};
 pub(crate) use imported::{DeletedRuns, add_deleted_runs};
 use jiff::tz::TimeZone;
+use rusqlite::Connection;
 
 use self::addition::Addition;
 use self::profile::Profile;
 use crate::accounting::{DAY, MINUTE, Millis, Window};
 use crate::queries::profiles::{Chosen, Profiles};
 use crate::store::rollups::{self, Grain, Layer};
-use crate::store::{Store, Writer};
+use crate::store::{Store, Writer, running_sums};
 
 /// Its keys are ids of our own, and it is asked once for every sum that a report reads.
 pub(crate) type Map<K, V> = HashMap<K, V, foldhash::fast::RandomState>;
@@ -38,18 +43,16 @@ const SLOTS_KEPT_FOR: Millis = 35 * DAY;
 const RIPE_AFTER: Millis = 5 * MINUTE;
 /// Runs in one transaction, which updates wait for.
 const BATCH: i64 = 8192;
+/// The same of running jobs, which can have thousands of slots each.
+const RUNNING_BATCH: i64 = 2048;
 
 /// Makes the stale rollups again, and adds the runs that are over. New days are those of `zone`.
 pub fn refresh(store: &Store, zone: &TimeZone, now: Millis) -> Result<()> {
     repeat(store, |writer| writer.thin_rollups(now - SLOTS_KEPT_FOR))?;
     repeat(store, |writer| mend_a_day(writer, zone, now))?;
-    let mut after = 0;
-    repeat(store, |writer| {
-        let runs = rollups::ended_open_runs(writer.connection(), after, BATCH)?;
-        let Some(&last) = runs.last() else { return Ok(false) };
-        after = last;
-        let [added, _] = add_ripe(writer, zone, now, Chosen::Listed(&runs))?;
-        writer.note_rolled_up(&added).map(|()| true)
+    in_batches(store, rollups::ended_open_runs, BATCH, |writer, runs| {
+        let [added, _] = add_ripe(writer, zone, now, Chosen::Listed(runs))?;
+        writer.note_rolled_up(&added)
     })?;
     repeat(store, |writer| {
         let Some((first, newest)) = rollups::new_runs(writer.connection())? else {
@@ -60,9 +63,26 @@ pub fn refresh(store: &Store, zone: &TimeZone, now: Millis) -> Result<()> {
         writer.note_new_runs(last, &open).map(|()| last < newest)
     })?;
     repeat(store, shortcuts::sum_spans)?;
+    // Each update has them summed afresh, at a cost that grows with their age.
+    let young = |db: &Connection, after, limit| {
+        running_sums::unsummed(db, now - SLOTS_KEPT_FOR, after, limit)
+    };
+    in_batches(store, young, RUNNING_BATCH, shortcuts::sum_open_runs)
+}
+
+/// Does `work` on each batch of the runs that `find` gives: so many, from the first after a run.
+fn in_batches(
+    store: &Store,
+    find: impl Fn(&Connection, i64, i64) -> Result<Vec<i64>>,
+    size: i64,
+    work: impl Fn(&Writer, &[i64]) -> Result<()>,
+) -> Result<()> {
     let mut after = 0;
     repeat(store, |writer| {
-        Ok(shortcuts::sum_running(writer, now, after)?.map(|last| after = last).is_some())
+        let runs = find(writer.connection(), after, size)?;
+        let Some(&last) = runs.last() else { return Ok(false) };
+        after = last;
+        work(writer, &runs).map(|()| runs.len() as i64 == size)
     })
 }
 

@@ -1,19 +1,17 @@
-//! Sums that only spare a report work: of many slots at once, and of the running jobs.
+//! Sums that only spare a report work: of many slots at once, and of the open runs.
 
 use std::collections::BTreeMap;
 
 use anyhow::Result;
 
+use super::Map;
 use super::sums::{self, Key, Sums};
-use super::{BATCH, Map};
-use crate::accounting::{DAY, Millis, Window};
+use crate::accounting::{DAY, Window};
 use crate::queries::profiles::{Chosen, Profiles};
-use crate::store::{Writer, running_sums, spans};
+use crate::store::{Writer, spans};
 
 /// Spans in one transaction.
 const SPANS: u32 = 64;
-/// A running job is summed afresh after every update, at a cost that grows with its age.
-const RUNNING_FOR_AT_MOST: Millis = 2 * DAY;
 
 /// Sums some of the spans that lack it. Returns whether there may be more.
 pub fn sum_spans(writer: &Writer) -> Result<bool> {
@@ -31,19 +29,14 @@ pub fn sum_spans(writer: &Writer) -> Result<bool> {
     Ok(unsummed.len() == SPANS as usize)
 }
 
-/// Sums some of the running jobs after the run `after`. Returns the last, if there may be more.
-pub fn sum_running(writer: &Writer, now: Millis, after: i64) -> Result<Option<i64>> {
+/// Sums open runs as far as they have come.
+pub fn sum_open_runs(writer: &Writer, runs: &[i64]) -> Result<()> {
     writer.tidy_running_sums()?;
-    let db = writer.connection();
-    let runs = running_sums::unsummed(db, now - RUNNING_FOR_AT_MOST, after, BATCH)?;
-    if runs.is_empty() {
-        return Ok(None);
-    }
     // By cluster and the day that they began on, which is `None` for those that are left unsummed.
     let mut groups = BTreeMap::<_, (Window, Vec<i64>, Map<Key, Sums>)>::new();
-    let mut profiles = Profiles::new(db)?;
+    let mut profiles = Profiles::new(writer.connection())?;
     profiles.each(
-        Chosen::Listed(&runs),
+        Chosen::Listed(runs),
         Window::EVER,
         |_| true,
         |run, _| {
@@ -62,6 +55,5 @@ pub fn sum_running(writer: &Writer, now: Millis, after: i64) -> Result<Option<i6
         let sums = day.map(|_| sums::rollup_of(&all)).transpose()?;
         writer.add_running_sums(cluster, extent, &runs, sums.as_deref())?;
     }
-    profiles.measures().store(writer)?;
-    Ok(runs.get(BATCH as usize - 1).copied())
+    profiles.measures().store(writer)
 }

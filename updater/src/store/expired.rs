@@ -103,13 +103,13 @@ impl Writer<'_> {
         ] {
             self.execute(&sql, params![job_id, run])?;
         }
+        self.close_run(run)?;
         [
             "DELETE FROM sampled WHERE run = ?",
             "DELETE FROM task_runs WHERE task IN (SELECT id FROM tasks) AND run = ?",
             "DELETE FROM enhanced WHERE run = ?",
             "DELETE FROM enhancer_queue WHERE run = ?",
             "DELETE FROM scheduler_custom WHERE run = ?",
-            "DELETE FROM open_runs WHERE run = ?",
             "DELETE FROM imported WHERE run = ?",
             "DELETE FROM resizes WHERE run = ?",
             "DELETE FROM runs WHERE id = ?",

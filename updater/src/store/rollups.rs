@@ -50,6 +50,15 @@ pub fn days(db: &Connection, period: Window) -> Result<Vec<Day>> {
     })
 }
 
+/// The day that `time` cuts, if it has deleted runs' sums and no slots to cut them by.
+pub fn uncuttable_day(db: &Connection, time: Millis) -> Result<Option<Window>> {
+    let sql = "SELECT since, until FROM rollup_days AS day
+        WHERE until > ?1 AND until < ?1 + 4 * 86400000 AND since < ?1 AND NOT has_slots
+        AND EXISTS (SELECT 1 FROM rollups WHERE cluster IN (SELECT id FROM clusters)
+                    AND is_day = 1 AND is_expired = 1 AND since = day.since)";
+    db.first(sql, [time], window)
+}
+
 /// Gives the start and the sums of each rollup that starts in `period`.
 pub fn each(
     db: &Connection,
@@ -101,6 +110,13 @@ pub fn ended_open_runs(db: &Connection, after: i64, limit: i64) -> Result<Vec<i6
     let sql = "SELECT run FROM open_runs CROSS JOIN runs ON id = run
                WHERE run > ? AND ended IS NOT NULL ORDER BY run LIMIT ?";
     db.all(sql, [after, limit], |row| row.get(0))
+}
+
+/// Those of `runs` that are in no rollup, in order.
+pub fn open_among(db: &Connection, runs: &[i64]) -> Result<Vec<i64>> {
+    let sql = "SELECT value FROM json_each(?), rollup_state
+               WHERE value > last_run OR value IN (SELECT run FROM open_runs) ORDER BY 1";
+    db.all(sql, [serde_json::to_string(runs)?], |row| row.get(0))
 }
 
 /// How far each cluster's engines, and those of its queries that are past `since`, are booked for good.
@@ -208,7 +224,7 @@ impl Writer<'_> {
     }
 
     pub(crate) fn note_rolled_up(&self, runs: &[i64]) -> Result<()> {
-        runs.iter().try_for_each(|run| self.execute("DELETE FROM open_runs WHERE run = ?", [run]))
+        runs.iter().try_for_each(|&run| self.close_run(run))
     }
 
     pub(crate) fn add_rollup_day(&self, day: Day) -> Result<()> {

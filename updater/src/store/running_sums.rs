@@ -1,4 +1,5 @@
-//! The sums of running jobs, as far as they have come. They go when anything that they stand on moves.
+//! The sums of open runs, mostly running jobs, as far as they have come. They go when anything that
+//! they stand on moves.
 
 use anyhow::Result;
 use rusqlite::{Connection, params};
@@ -26,13 +27,16 @@ pub fn each(
     })
 }
 
-/// Up to `limit` of the running jobs that began after `time` and are in none, from the first after
-/// the run `after`.
+/// Up to `limit` of the open runs that began after `time` and are in none that holds, from the
+/// first after the run `after`.
 pub fn unsummed(db: &Connection, time: Millis, after: i64, limit: i64) -> Result<Vec<i64>> {
-    let sql = "SELECT run FROM open_runs CROSS JOIN runs ON id = run
-               WHERE run > ? AND summed IS NULL AND ended IS NULL AND started > ?
-               ORDER BY run LIMIT ?";
-    db.all(sql, [after, time, limit], |row| row.get(0))
+    let sql = format!(
+        "SELECT run FROM open_runs CROSS JOIN runs ON id = run
+         WHERE run > ? AND coalesce(summed, 0) NOT IN (SELECT id FROM running_sums WHERE {IS_CURRENT})
+            AND started > ?
+         ORDER BY run LIMIT ?"
+    );
+    db.all(&sql, [after, time, limit], |row| row.get(0))
 }
 
 impl Writer<'_> {
@@ -69,6 +73,12 @@ impl Writer<'_> {
         let sql =
             "DELETE FROM running_sums WHERE id = (SELECT summed FROM open_runs WHERE run = ?)";
         self.execute(sql, [run])
+    }
+
+    /// Takes a run off the open ones, as it is rolled up or deleted.
+    pub(super) fn close_run(&self, run: i64) -> Result<()> {
+        self.spoil_running_sums_of(run)?;
+        self.execute("DELETE FROM open_runs WHERE run = ?", [run])
     }
 
     pub(super) fn spoil_running_sums_in(&self, cluster: i64, period: Window) -> Result<()> {

@@ -20,7 +20,7 @@ type Take<'a> = &'a mut dyn FnMut(Millis, &[u8]) -> Result<()>;
 /// Spans hold from here on, where every day has its slots.
 pub fn since(db: &Connection) -> Result<Millis> {
     let sql = "SELECT until FROM rollup_days WHERE NOT has_slots ORDER BY until DESC";
-    Ok(db.first(sql, [], |row| row.get(0))?.unwrap_or(Millis::MIN))
+    Ok(db.first(sql, [], |row| row.get(0))?.unwrap_or(Window::EVER.start))
 }
 
 /// Gives what the slots of `window` hold, in as few pieces as it can.

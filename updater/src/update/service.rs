@@ -1,8 +1,8 @@
 //! Keeps the books up to date for as long as the process lives.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::Arc;
-use std::thread;
+use std::sync::{Arc, OnceLock};
+use std::thread::{self, Thread};
 use std::time::Duration;
 
 use anyhow::{Result, anyhow};
@@ -27,12 +27,14 @@ const RETRY_AFTER: Millis = MINUTE;
 pub struct Service {
     books: Arc<Books>,
     statuses: Arc<Mutex<Statuses>>,
+    /// That of the chore `rollups`. Reports are slow from an update until it has followed.
+    rollups: Arc<OnceLock<Thread>>,
 }
 
 impl Service {
     pub fn start(config: &Config) -> Result<Self> {
         let books = Arc::new(Books::open(config, present())?);
-        let service = Self { books, statuses: Arc::default() };
+        let service = Self { books, statuses: Arc::default(), rollups: Arc::default() };
         // Runs that were stored before this would not be queued for their enhancers.
         let stages = chores::stages(&service.books, present())?;
         let (schedulers, engines) = service.books.sources();
@@ -109,9 +111,13 @@ impl Service {
         id: SourceId,
         mut work: impl FnMut(&Books, Millis, &mut SourceStatus) -> Result<()> + Send + 'static,
     ) -> Result<()> {
-        let Self { books, statuses } = self.clone();
+        let Self { books, statuses, rollups } = self.clone();
         let mut status = SourceStatus::default();
+        let is_rollups = matches!(id, SourceId::Chore { kind: "rollups", .. });
         thread::Builder::new().spawn(move || {
+            if is_rollups {
+                rollups.get_or_init(thread::current);
+            }
             loop {
                 let now = present();
                 let outcome = catch_unwind(AssertUnwindSafe(|| work(&books, now, &mut status)))
@@ -133,7 +139,17 @@ impl Service {
                     _ => retry,
                 };
                 let wait = (next - present()).clamp(0, interval + SETTLE_AFTER);
-                thread::sleep(Duration::from_millis(wait.unsigned_abs()));
+                let millis = |time: Millis| Duration::from_millis(time.unsigned_abs());
+                if is_rollups {
+                    // However often it is woken, it takes about a tenth of the time at most.
+                    let rest = (10 * (present() - now)).clamp(0, wait);
+                    thread::sleep(millis(rest));
+                    thread::park_timeout(millis(wait - rest));
+                } else {
+                    let is_source = !matches!(id, SourceId::Chore { .. });
+                    rollups.get().filter(|_| is_source).inspect(|chore| chore.unpark());
+                    thread::sleep(millis(wait));
+                }
             }
         })?;
         Ok(())

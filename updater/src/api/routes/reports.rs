@@ -36,7 +36,7 @@ const STEP: Parameter = Parameter::new(
 const GROUP_BY: Parameter = Parameter::new(
     "groupby",
     Kind::List,
-    "Any of `cluster`, `project`, `user`, `group`, `partition`, `state`, `Cust_NAME` and `custom.NAME`.",
+    "Any of `cluster`, `project`, `user`, `group`, `partition`, `state`, `job`, `Cust_NAME` and `custom.NAME`.",
 );
 const PER: Parameter = Parameter::new(
     "per",
@@ -117,6 +117,10 @@ fn over_time(call: &Call, db: &Connection) -> Result<Reply> {
     question.step = step(call, question.period)?;
     question.per = call.text(PER).map(str::to_owned);
     for name in call.list(GROUP_BY).iter().flat_map(|names| names.split(',')) {
+        if name.trim().eq_ignore_ascii_case("job") {
+            question.is_by_run = true;
+            continue;
+        }
         let by = column(GROUP_BY, name)?;
         question.by.extend((!question.by.contains(&by)).then_some(by));
         ensure!(

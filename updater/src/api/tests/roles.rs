@@ -40,6 +40,7 @@ const TABLE: &[(&str, &str, [&str; 6])] = &[
     ("/usage?groupby=user&state=completed", "username", ["401", "", "bo", "ann di", "ann bo", ""]),
     ("/usage?groupby=user&groupby=Cust_app", "username", ["401", "", "bo", "ann di", "ann bo", ""]),
     ("/usage?groupby=user&where=Cust_app=", "username", ["401", "", "bo", "ann di", "ann bo", ""]),
+    ("/usage?groupby=job", "uuid", ["401", "", "2", "1 vm 10", "1 2 10", ""]),
     ("/usage?groupby=uuid", "username", ["401", "400", "400", "400", "400", "400"]),
     ("/usage/admin?groupby=cluster", "runs", ["401", "403", "403", "403", "403", "1 6"]),
     ("/top?by=cpu_hours", "username", ["401", "", "bo ann", "di bo ann", "bo ann", ""]),

@@ -7,8 +7,9 @@ use rusqlite::Connection;
 use serde::Serialize;
 use utoipa::ToSchema;
 
-use super::gather::{Cell, Gathered};
+use super::gather::Gathered;
 use super::row::Money;
+use super::tally::Cell;
 use super::{By, Question};
 use crate::access::Viewer;
 use crate::accounting::{SECOND, Window};
@@ -32,6 +33,10 @@ pub struct Usage {
     pub num_units: u64,
     /// Those of them whose energy is unknown, and so in no sum.
     pub num_units_without_energy: u64,
+    /// Those whose energy is a model's, in whole or in part.
+    pub num_units_modelled: u64,
+    /// Those of the others whose energy is sampled, reported or imported, in whole or in part.
+    pub num_units_indirect: u64,
     pub project: String,
     pub groupname: String,
     pub username: String,
@@ -48,16 +53,18 @@ pub fn ceems_usage(
     viewer: &Viewer,
     question: &Question,
 ) -> Result<(Window, Vec<Usage>)> {
+    let _snapshot = db.unchecked_transaction()?;
     let by = [&[By::Cluster, By::User, By::Project], &question.by[..]].concat();
     let gathered = Gathered::of(db, viewer, &Question { by, step: None, ..question.clone() })?;
     let mut rows = Vec::with_capacity(gathered.cells.len());
     for ((_, group), cell) in &gathered.cells {
         let group = &gathered.groups[*group];
+        let texts = &group.label.texts;
         let named = || Usage {
-            cluster_id: group.texts[0].to_string(),
-            resource_manager: gathered.managers.get(&*group.texts[0]).cloned().unwrap_or_default(),
-            username: group.texts[1].to_string(),
-            project: group.texts[2].to_string(),
+            cluster_id: texts[0].to_string(),
+            resource_manager: gathered.managers.get(&*texts[0]).cloned().unwrap_or_default(),
+            username: texts[1].to_string(),
+            project: texts[2].to_string(),
             groupname: group.unix_group.to_string(),
             ..Usage::default()
         };
@@ -82,11 +89,8 @@ impl Usage {
         Self { currency, ..self }
     }
 
-    fn with_figures(
-        mut self,
-        Cell { sums, runs_without_energy, .. }: &Cell,
-        measures: &Measures,
-    ) -> Self {
+    fn with_figures(mut self, cell: &Cell, measures: &Measures) -> Self {
+        let sums = &cell.sums;
         let seconds = |total| sums.get(total).unwrap_or(0.0) / SECOND as f64;
         let times = TIMES.map(|(name, total)| (name.to_owned(), seconds(total)));
         self.metrics.insert("total_time_seconds".to_owned(), times.into());
@@ -117,6 +121,12 @@ impl Usage {
                 Measure::Weight(..) | Measure::Electricity(_) | Measure::Tariff(_) => {}
             }
         }
-        Self { num_units: sums.runs(), num_units_without_energy: *runs_without_energy, ..self }
+        Self {
+            num_units: sums.runs(),
+            num_units_without_energy: cell.runs_without_energy,
+            num_units_modelled: cell.runs_modelled,
+            num_units_indirect: cell.runs_indirect,
+            ..self
+        }
     }
 }

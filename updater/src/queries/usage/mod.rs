@@ -1,10 +1,16 @@
 //! What was used inside a period: over time, by group, and by the top consumers.
+//!
+//! A [`Question`] and a viewer make a sieve. `gather` passes stored sums and single runs through it
+//! into a tally of cells, and each cell becomes a [`Row`].
 
 mod amounts;
 mod ceems;
+mod ceilings;
 mod gather;
 mod question;
 mod row;
+mod sieve;
+mod tally;
 #[cfg(test)]
 mod tests;
 mod timeline;
@@ -33,7 +39,7 @@ pub struct Report {
     /// The bounds that were used.
     pub period: Window,
     pub rows: Vec<Row>,
-    /// Those that were ranked below the limit.
+    /// Those that were ranked below the limit. See [`top_jobs`].
     pub left_out: usize,
     /// Whether it is only of the runs that the viewer may see, and not of their projects' others.
     pub is_of_visible_runs: bool,
@@ -41,10 +47,18 @@ pub struct Report {
     pub lacks_expired_runs: bool,
 }
 
-/// Rows come by time, and then by their columns' text.
+/// Rows come by time, then by their columns' text, and then by a single run's start.
 pub fn usage(db: &Connection, viewer: &Viewer, question: &Question) -> Result<Report> {
+    let _snapshot = db.unchecked_transaction()?;
     let gathered = Gathered::of(db, viewer, question)?;
-    Ok(gathered.report(gathered.rows(question).flatten().collect(), 0))
+    let mut all = Vec::with_capacity(gathered.cells.len());
+    for (group, mut rows) in gathered.rows(question) {
+        if let Some((_, run)) = group.label.run {
+            row::name_run(db, run, &mut rows)?;
+        }
+        all.append(&mut rows);
+    }
+    Ok(gathered.report(all, 0))
 }
 
 fn too_many_rows() -> super::BadRequest {

@@ -1,4 +1,4 @@
-//! What a report is asked for, and which runs that admits.
+//! What a report is asked for.
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -6,20 +6,17 @@ use std::str::FromStr;
 
 use anyhow::{Context, Result};
 use jiff::tz::TimeZone;
-use rusqlite::Connection;
 use serde_json::Value;
 
 use super::Step;
-use crate::access::{Sight, Viewer};
 use crate::accounting::Window;
 use crate::enhancers::CUSTOM_PREFIX;
-use crate::queries::filter::{self, CLUSTERS, NAMED, STATES};
-use crate::rollups::sums::Key;
+use crate::rollups::cover::Detail;
 
 /// What comes before a custom metric's name.
 pub const METRIC_PREFIX: &str = "custom.";
 
-const COLUMNS: [(&str, By); 6] = [
+pub(super) const COLUMNS: [(&str, By); 6] = [
     ("cluster", By::Cluster),
     ("project", By::Project),
     ("user", By::User),
@@ -35,10 +32,16 @@ pub enum By {
     User,
     Group,
     Partition,
-    /// Its first word: Slurm adds who cancelled a job.
     State,
     /// A key of a unit's `custom`.
     Custom(String),
+}
+
+impl By {
+    /// Its first word: Slurm adds who cancelled a job.
+    pub(super) fn state_of(whole: &str) -> &str {
+        whole.split(' ').next().unwrap_or_default()
+    }
 }
 
 impl FromStr for By {
@@ -89,6 +92,8 @@ pub struct Question {
     pub zone: TimeZone,
     pub step: Option<Step>,
     pub by: Vec<By>,
+    /// Whether each run is a group of its own.
+    pub is_by_run: bool,
     /// A run must have, in each column that is named, one of that column's values.
     pub only: Vec<(By, String)>,
     pub is_own_only: bool,
@@ -100,8 +105,8 @@ pub struct Question {
 
 impl Question {
     pub fn new(period: Window, zone: TimeZone) -> Self {
-        let (by, only, projects_of) = Default::default();
-        Self { period, zone, step: None, by, only, is_own_only: false, projects_of, per: None }
+        let (step, by, is_by_run, only, is_own_only, projects_of, per) = Default::default();
+        Self { period, zone, step, by, is_by_run, only, is_own_only, projects_of, per }
     }
 
     fn columns(&self) -> impl Iterator<Item = &By> {
@@ -112,14 +117,22 @@ impl Question {
         self.per.is_some() || self.columns().any(|by| matches!(by, By::Custom(_)))
     }
 
-    /// Whether it needs nothing of a run but its cluster, project, user and group.
-    pub(super) fn is_by_people_only(&self) -> bool {
-        !self.tells_runs_apart() && self.columns().all(|by| *by != By::Partition)
+    /// `None` if no stored sum is of any use: none has single runs, or amounts of a metric.
+    pub(super) fn detail(&self) -> Option<Detail> {
+        if self.is_by_run || self.per.is_some() {
+            None
+        } else if self.has_custom_columns() {
+            Some(Detail::Custom)
+        } else if self.columns().any(|by| matches!(by, By::Partition | By::State)) {
+            Some(Detail::Keys)
+        } else {
+            Some(Detail::People)
+        }
     }
 
     /// How a colleague's job ended, or what an enhancer made of its name, is no part of a total.
     pub(super) fn tells_runs_apart(&self) -> bool {
-        self.has_custom_columns() || self.columns().any(|by| *by == By::State)
+        self.is_by_run || self.has_custom_columns() || self.columns().any(|by| *by == By::State)
     }
 
     /// `None` if that depends on a value that retention did not keep.
@@ -144,87 +157,5 @@ pub(super) fn custom_text(custom: &BTreeMap<String, Value>, name: &str) -> Optio
         Some(Value::Null) => None,
         Some(Value::String(text)) => Some(text.clone()),
         Some(value) => Some(value.to_string()),
-    }
-}
-
-/// The access rules and all filters but those of custom columns.
-pub(super) struct Sieve {
-    sight: Sight,
-    is_of_runs: bool,
-    /// The viewer's own, where nothing else is wanted.
-    own: Option<Sight>,
-    others: Vec<Sight>,
-    /// The ids that each filtered column may have.
-    only: Vec<(By, Vec<i64>)>,
-}
-
-impl Sieve {
-    /// `is_of_runs` admits only the runs that the viewer may see one by one.
-    pub fn new(
-        db: &Connection,
-        viewer: &Viewer,
-        question: &Question,
-        is_of_runs: bool,
-    ) -> Result<Self> {
-        let mut only = Vec::new();
-        for (_, by) in COLUMNS {
-            let values = question.only.iter().filter(|of| of.0 == by).map(|of| of.1.clone());
-            let values: Vec<String> = values.collect();
-            let sql = match by {
-                By::Cluster => CLUSTERS,
-                By::State => STATES,
-                _ => NAMED,
-            };
-            if !values.is_empty() {
-                only.push((by, filter::ids(db, sql, &values)?));
-            }
-        }
-        let others = question.projects_of.iter().map(|user| Viewer::user(user).sight_of_totals(db));
-        Ok(Self {
-            sight: if is_of_runs {
-                viewer.sight_of_runs(db)?
-            } else {
-                viewer.sight_of_totals(db)?
-            },
-            is_of_runs,
-            own: question.is_own_only.then(|| viewer.sight_of_own(db)).transpose()?,
-            others: others.collect::<Result<_>>()?,
-            only,
-        })
-    }
-
-    pub fn admits_cluster(&self, cluster: i64) -> bool {
-        self.only.iter().all(|(by, ids)| *by != By::Cluster || ids.contains(&cluster))
-    }
-
-    pub fn admits(&self, cluster: i64, key: &Key) -> bool {
-        let (owner, project) = (key.owner.into(), key.project.into());
-        let by_either_name = |sight: &Sight| {
-            sight.shows(owner, cluster, project) || sight.is_of(key.user.into(), cluster)
-        };
-        let fits = |(by, ids): &(By, Vec<i64>)| {
-            let has = |id: u32| ids.contains(&id.into());
-            match by {
-                By::Cluster => ids.contains(&cluster),
-                By::Project => has(key.project),
-                By::User => has(key.user) || has(key.owner),
-                By::Group => has(key.group),
-                By::Partition => has(key.partition),
-                By::State => has(key.state),
-                By::Custom(_) => true,
-            }
-        };
-        (if self.is_of_runs {
-            self.sight.shows(owner, cluster, project)
-        } else {
-            by_either_name(&self.sight)
-        }) && self.own.as_ref().is_none_or(|own| own.is_of(owner, cluster))
-            && (self.others.is_empty() || self.others.iter().any(by_either_name))
-            && self.only.iter().all(fits)
-    }
-
-    /// The one user whose runs can be admitted, if there is only one.
-    pub fn only_owner(&self) -> Option<i64> {
-        self.own.as_ref().or(self.is_of_runs.then_some(&self.sight))?.only_user()
     }
 }

@@ -2,11 +2,14 @@
 
 use std::collections::BTreeMap;
 
+use anyhow::{Context, Result};
+use rusqlite::Connection;
 use serde::{Deserialize, Serialize};
 
 use super::By;
-use super::gather::Cell;
+use super::tally::Cell;
 use crate::accounting::HOUR;
+use crate::queries::records;
 use crate::rollups::measures::{MICROGRAMS, MILLIJOULES, MONEY, Measure, Measures};
 use crate::rollups::sums::{RESOURCES, Sums, Total};
 
@@ -25,6 +28,9 @@ pub struct Row {
     pub cluster_id: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub uuid: Option<String>,
+    /// Where users know the job by another id, such as `10_3`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub display_id: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub name: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -46,9 +52,9 @@ pub struct Row {
     /// Those that were alive, so a run can count in several steps.
     pub runs: u64,
     pub runs_without_energy: u64,
+    /// Those whose energy is a model's, in whole or in part.
     pub runs_modelled: u64,
-    /// Sampled, reported or imported. The pages mark sums that have them.
-    #[serde(skip)]
+    /// Those of the others whose energy is sampled, reported or imported, in whole or in part.
     pub runs_indirect: u64,
     pub hours: f64,
     pub node_hours: f64,
@@ -183,6 +189,22 @@ impl Row {
         cell.amounts.iter().for_each(|amounts| amounts.divide(&mut rows));
         rows
     }
+}
+
+/// Says in a run's rows which run it is.
+pub(super) fn name_run(db: &Connection, run: i64, rows: &mut [Row]) -> Result<()> {
+    let (_, unit) = records::one(db, run)?.context("the run is gone")?;
+    for row in rows {
+        row.set(&By::Cluster, &unit.cluster_id);
+        row.set(&By::Project, &unit.project);
+        row.set(&By::User, &unit.username);
+        row.set(&By::Partition, &unit.tags.partition);
+        row.set(&By::State, By::state_of(&unit.state));
+        (row.uuid, row.display_id) = (Some(unit.uuid.clone()), unit.display_id.clone());
+        row.name = Some(unit.name.clone());
+        (row.started_at_ts, row.ended_at_ts) = (Some(unit.started_at_ts), unit.ended_at_ts);
+    }
+    Ok(())
 }
 
 #[derive(Default)]

@@ -1,15 +1,23 @@
 //! The groups and the runs that used, or wasted, the most.
 
-use anyhow::{Context, Result, ensure};
+use std::mem::take;
+
+use anyhow::{Result, ensure};
 use rusqlite::Connection;
 
-use super::gather::{Cell, Gathered};
-use super::question::Sieve;
-use super::{By, Question, Report, Row};
+use super::gather::{Gathered, profiles_for};
+use super::row::name_run;
+use super::sieve::Sieve;
+use super::tally::Cell;
+use super::{Question, Report, Row, ceilings};
 use crate::access::Viewer;
-use crate::queries::profiles::{Chosen, Head, Profiles};
-use crate::queries::{BadRequest, records};
-use crate::store::Select;
+use crate::queries::BadRequest;
+use crate::queries::profiles::Chosen;
+
+/// Until so many runs are ranked, each is worked out.
+const COUNTED_EXACTLY: usize = 1000;
+/// Runs that are worked out together.
+const BATCH: usize = 256;
 
 #[derive(
     Clone,
@@ -26,6 +34,7 @@ use crate::store::Select;
 #[value(rename_all = "snake_case")]
 pub enum Rank {
     Energy,
+    #[value(aliases = ["co2", "co2e"])]
     Emissions,
     /// Of electricity.
     Cost,
@@ -61,14 +70,20 @@ pub fn top(
     rank: Rank,
     limit: usize,
 ) -> Result<Report> {
+    let _snapshot = db.unchecked_transaction()?;
     let question = Question { step: None, ..question.clone() };
     let (gathered, mut ranking) = (Gathered::of(db, viewer, &question)?, Ranking::new(rank, limit));
-    gathered.rows(&question).try_for_each(|rows| ranking.offer((), rows))?;
+    for (place, (_, rows)) in (0..).zip(gathered.rows(&question)) {
+        ranking.offer(place, rows)?;
+    }
     let (best, left_out) = ranking.finish();
-    Ok(gathered.report(best.flat_map(|((), rows)| rows).collect(), left_out))
+    Ok(gathered.report(best.flat_map(|(_, rows)| rows).collect(), left_out))
 }
 
 /// The runs with the most of a figure inside the period, of those that the viewer may see.
+///
+/// Most runs are too small to be worked out. They count as left out, though some may have none of
+/// the figure.
 pub fn top_jobs(
     db: &Connection,
     viewer: &Viewer,
@@ -77,64 +92,70 @@ pub fn top_jobs(
     limit: usize,
 ) -> Result<Report> {
     let _snapshot = db.unchecked_transaction()?;
-    let (sieve, period) =
-        (Sieve::new(db, viewer, question, true)?, question.period.in_whole_slots());
-    let (mut profiles, mut ranking) = (Profiles::new(db)?, Ranking::new(rank, limit));
-    if question.has_custom_columns() {
-        profiles = profiles.with_custom_columns();
-    }
-    let chosen = sieve.only_owner().map_or(Chosen::All, Chosen::OwnedBy);
-    let wanted = |run: &Head| sieve.admits(run.cluster, &run.key);
-    profiles.each(chosen, period, wanted, |run, measures| {
-        if question.admits_custom(&run.custom) != Some(true) {
+    let question = &Question { is_by_run: true, ..question.clone() };
+    let (sieve, period) = (Sieve::new(db, viewer, question)?, question.period.in_whole_slots());
+    let (mut profiles, mut ranking) = (profiles_for(db, question)?, Ranking::new(rank, limit));
+    let mut work_out = |runs: Vec<i64>, ranking: &mut Ranking| {
+        profiles.each(
+            Chosen::Listed(&runs),
+            period,
+            |_| true,
+            |run, measures| {
+                if question.admits_custom(&run.custom) != Some(true) {
+                    return Ok(());
+                }
+                let mut cell = Cell::default();
+                cell.add(run.key.energy, |sums| run.add_to(sums, period, true));
+                ranking.offer(run.id, Row::default().with_figures(&cell, measures))
+            },
+        )
+    };
+    // Only a run that is worked out is known to pass a filter of custom columns.
+    let (can_pass_over, mut batch) = (!question.has_custom_columns(), Vec::new());
+    ceilings::each(db, &sieve, period, rank, |run, ceiling| {
+        if can_pass_over && ranking.ranked >= COUNTED_EXACTLY && ceiling < ranking.bar {
+            ranking.ranked += 1;
             return Ok(());
         }
-        let mut cell = Cell::default();
-        cell.add(run.key.energy, |sums| run.add_to(sums, period, true));
-        ranking.offer(run.id, Row::default().with_figures(&cell, measures))
+        batch.push(run);
+        if batch.len() < BATCH { Ok(()) } else { work_out(take(&mut batch), &mut ranking) }
     })?;
+    work_out(batch, &mut ranking)?;
+
     let ((best, left_out), mut rows) = (ranking.finish(), Vec::new());
-    for (run, figures) in best {
-        let (_, unit) = records::one(db, run)?.context("the run is gone")?;
-        for mut row in figures {
-            row.set(&By::Cluster, &unit.cluster_id);
-            row.set(&By::Project, &unit.project);
-            row.set(&By::User, &unit.username);
-            row.set(&By::Partition, &unit.tags.partition);
-            row.set(&By::State, unit.state.split(' ').next().unwrap_or_default());
-            (row.uuid, row.name) = (Some(unit.uuid.clone()), Some(unit.name.clone()));
-            (row.started_at_ts, row.ended_at_ts) = (Some(unit.started_at_ts), unit.ended_at_ts);
-            rows.push(row);
-        }
+    for (run, mut own) in best {
+        name_run(db, run, &mut own)?;
+        rows.append(&mut own);
     }
-    let sql = "SELECT id FROM clusters WHERE expired_until > ?";
-    let expired = db.all(sql, [period.start], |row| row.get(0))?;
-    let lacks_expired_runs = expired.into_iter().any(|cluster| sieve.admits_cluster(cluster));
     Ok(Report {
         period,
         rows,
         left_out,
-        is_of_visible_runs: !viewer.is_admin(),
-        lacks_expired_runs,
+        is_of_visible_runs: sieve.is_of_visible_runs,
+        lacks_expired_runs: sieve.has_expired_runs(db, period)?,
     })
 }
 
-/// Keeps the best of what it is offered. Of equals, the first is the better.
-struct Ranking<T> {
+/// Keeps the best of the candidates that it is offered. Of equals, the lower number is the better.
+struct Ranking {
     rank: Rank,
     limit: usize,
-    best: Vec<(f64, T, Vec<Row>)>,
+    /// Each with its figure and its number.
+    best: Vec<(f64, i64, Vec<Row>)>,
+    /// No candidate with a lower figure is among the best.
+    bar: f64,
     ranked: usize,
+    /// That of the first cost or charge.
     currency: Option<Option<String>>,
 }
 
-impl<T> Ranking<T> {
+impl Ranking {
     fn new(rank: Rank, limit: usize) -> Self {
-        Self { rank, limit, best: Vec::new(), ranked: 0, currency: None }
+        Self { rank, limit, best: Vec::new(), bar: f64::NEG_INFINITY, ranked: 0, currency: None }
     }
 
     /// `rows` are one candidate's, one for each currency.
-    fn offer(&mut self, candidate: T, rows: Vec<Row>) -> Result<()> {
+    fn offer(&mut self, number: i64, rows: Vec<Row>) -> Result<()> {
         let mut found = None;
         for row in &rows {
             let Some(figure) = self.rank.of(row).filter(|figure| *figure != 0.0) else { continue };
@@ -149,22 +170,23 @@ impl<T> Ranking<T> {
             }
         }
         self.ranked += usize::from(found.is_some());
-        self.best.extend(found.map(|figure| (figure, candidate, rows)));
-        if self.best.len() > self.limit.saturating_mul(2) {
+        self.best.extend(found.filter(|&it| it >= self.bar).map(|figure| (figure, number, rows)));
+        if self.best.len() > self.limit.saturating_add(self.limit / 4) {
             self.trim();
+            self.bar = self.best.last().map_or(self.bar, |last| last.0);
         }
         Ok(())
     }
 
     fn trim(&mut self) {
-        self.best.sort_by(|a, b| b.0.total_cmp(&a.0));
+        self.best.sort_by(|a, b| b.0.total_cmp(&a.0).then(a.1.cmp(&b.1)));
         self.best.truncate(self.limit);
     }
 
     /// With how many are left out.
-    fn finish(mut self) -> (impl Iterator<Item = (T, Vec<Row>)>, usize) {
+    fn finish(mut self) -> (impl Iterator<Item = (i64, Vec<Row>)>, usize) {
         self.trim();
         let left_out = self.ranked - self.best.len();
-        (self.best.into_iter().map(|(_, candidate, rows)| (candidate, rows)), left_out)
+        (self.best.into_iter().map(|(_, number, rows)| (number, rows)), left_out)
     }
 }

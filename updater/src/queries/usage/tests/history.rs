@@ -315,6 +315,31 @@ fn check_period(books: &Books, period: Window, step: Option<Step>, zone: &str) {
     );
 }
 
+/// The runs one by one add up to the period, and none has more of a figure than its ceiling.
+fn check_runs(books: &Books, period: Window) {
+    let asked = Question { is_by_run: true, ..question(period, "") };
+    let (db, report) = (books.db(), books.ask(&asked));
+    if !report.lacks_expired_runs {
+        let energy = |rows: &[Row]| rows.iter().filter_map(|row| row.energy_kwh).sum::<f64>();
+        assert_near(energy(&report.rows), energy(&books.ask(&question(period, "")).rows));
+    }
+    let sieve = sieve::Sieve::new(&db, ADMIN, &asked).unwrap();
+    let gathered = Gathered::of(&db, ADMIN, &asked).unwrap();
+    for name in <Rank as strum::VariantNames>::VARIANTS {
+        let (rank, mut ceilings): (Rank, _) = (name.parse().unwrap(), BTreeMap::new());
+        ceilings::each(&db, &sieve, report.period, rank, |run, ceiling| {
+            assert_eq!(ceilings.insert(run, ceiling), None);
+            Ok(())
+        })
+        .unwrap();
+        for (group, rows) in gathered.rows(&asked) {
+            let ceiling = ceilings.get(&group.label.run.unwrap().1).copied().unwrap_or(0.0);
+            let figure = rank.of(&rows[0]).unwrap_or(0.0);
+            assert!(figure.abs() <= ceiling, "{rank} is {figure}, over {ceiling}: {:?}", rows[0]);
+        }
+    }
+}
+
 proptest! {
     #![proptest_config(ProptestConfig {
         cases: std::env::var("PROPTEST_CASES").map_or(10, |cases| cases.parse().unwrap()),
@@ -336,7 +361,9 @@ proptest! {
             books.apply(event, &mut known);
             check_all_time(&books, &known);
             let start = at("03-27T00:00") + start * MINUTE;
-            check_period(&books, Window { start, end: start + minutes * MINUTE }, step, zone);
+            let period = Window { start, end: start + minutes * MINUTE };
+            check_period(&books, period, step, zone);
+            check_runs(&books, period);
         }
     }
 }

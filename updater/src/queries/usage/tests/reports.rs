@@ -1,5 +1,7 @@
 //! What reports say, and what they are read from.
 
+use joulebook_common::energy::Microjoules;
+
 use super::*;
 use crate::enhancers::Field;
 use crate::sources::{Member, Role};
@@ -122,6 +124,33 @@ fn currencies_are_never_added_or_ranked_together() {
     );
     let refusal = top_jobs(&books.db(), ADMIN, &question(EVER, ""), Rank::Cost, 5).unwrap_err();
     assert!(refusal.to_string().contains("several currencies"));
+}
+
+#[test]
+fn a_ranking_that_passes_over_small_runs_is_that_of_all_runs() {
+    let mut books = Books::new();
+    let of_job = |job: u32| {
+        let user = ["ann", "bo"][usize::from(job.is_multiple_of(8))];
+        let start = at("03-27T00:00") + i64::from(job) * MINUTE;
+        let length = i64::from(job * 37 % 50 + 1) * MINUTE;
+        let energy = Some(Microjoules(u64::from(job * 7919 % 400 + 1) << 32));
+        Run { energy, display_id: Some(format!("1_{job}")), ..run(job, user, start, length) }
+    };
+    books.add(&Vec::from_iter((1..=1800).map(of_job)));
+    books.enhance(8, Enhanced { fields: [(Field::User, "ann".into())].into(), ..<_>::default() });
+    books.update(0);
+    let (db, asked) = (books.db(), question(period("03-27T01:00", "03-28T05:00"), ""));
+    let of_ann = Question { only: vec![(By::User, "ann".into())], ..question(EVER, "") };
+    for asked in [asked, of_ann] {
+        let by_id = books.ask(&Question { is_by_run: true, ..asked.clone() }).rows;
+        for rank in [Rank::Energy, Rank::Cost, Rank::CpuHours] {
+            let mut all = by_id.clone();
+            all.sort_by(|a, b| rank.of(b).partial_cmp(&rank.of(a)).unwrap());
+            let top = top_jobs(&db, ADMIN, &asked, rank, 7).unwrap();
+            assert_eq!((&top.rows[..], top.left_out), (&all[..7], all.len() - 7), "{rank}");
+        }
+        assert!(by_id[0].display_id.is_some() && json!(by_id[0])["runs_indirect"] == 1);
+    }
 }
 
 #[test]

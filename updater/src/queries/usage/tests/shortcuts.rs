@@ -4,6 +4,9 @@ use super::*;
 use crate::enhancers::Field;
 use crate::sources::Progress;
 
+const SUMMED: &str =
+    "SELECT count(*) FROM open_runs JOIN running_sums ON id = summed WHERE sums NOT NULL";
+
 /// Compares reports with those that read every run, which a custom column makes them do.
 #[track_caller]
 fn check(books: &Books) {
@@ -52,17 +55,51 @@ fn the_sums_of_running_jobs_follow_all_that_they_stand_on() {
         },
         &|books| books.add(&[run(2, "bo", start, 39 * MINUTE)]),
     ];
-    let summed =
-        "SELECT count(*) FROM open_runs JOIN running_sums ON id = summed WHERE sums NOT NULL";
     for change in changes {
         books.update(0);
-        assert_eq!(books.number(summed), 2);
+        assert_eq!(books.number(SUMMED), 2);
         check(&books);
         let before = books.ask(&question(EVER, "user project")).rows;
         change(&mut books);
         assert_ne!(books.ask(&question(EVER, "user project")).rows, before);
         check(&books);
     }
+}
+
+#[test]
+fn a_job_that_has_run_for_weeks_is_summed() {
+    let mut books = Books::new();
+    books.update(20 * DAY);
+    let time = Window { start: books.now - 21 * DAY, end: books.now };
+    books.add(&[Run { end: None, ..run(1, "ann", time.start, 0) }]);
+    books.count(1, Count { node: 1, time, kwh: 3.0, source: Source::Rapl, is_final: false });
+    books.update(0);
+    assert_eq!(books.number(SUMMED), 1);
+    check(&books);
+}
+
+#[test]
+fn an_ended_run_leaves_the_open_runs_sums_as_it_is_rolled_up_or_deleted() {
+    let mut books = Books::new();
+    // They end after `now`, and so are not ripe.
+    let (start, zone) = (books.now - HOUR, TimeZone::UTC);
+    books.add(&[run(1, "ann", start, 2 * HOUR), run(2, "ann", start, 3 * HOUR)]);
+    books.update(0);
+    let check = |summed| {
+        assert_eq!(books.number(SUMMED), summed);
+        let rows = books.ask(&question(EVER, "")).rows;
+        assert_eq!((rows[0].runs, rows[0].hours), (2, 5.0));
+    };
+    check(2);
+    let store = Store::open(&books.config().data.path).unwrap();
+    crate::rollups::refresh(&store, &zone, start + 2 * HOUR).unwrap();
+    drop(store);
+    check(1);
+    books.write_to(2, |writer, run| {
+        crate::rollups::keep_expired(writer, &zone, books.now, &[run])?;
+        writer.expire_run(run, "2", &[])
+    });
+    check(0);
 }
 
 fn cursor(books: &Books) -> String {
