@@ -6,6 +6,7 @@ pub mod api;
 pub mod cli;
 pub mod client;
 pub mod config;
+mod digest;
 pub mod enhancers;
 pub mod gate;
 pub mod grid;

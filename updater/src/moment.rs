@@ -163,8 +163,8 @@ fn date(text: &str, today: Option<Date>) -> Option<Date> {
     }
 }
 
-/// Three letters of a name are enough.
-fn place(typed: &str, names: &[&str]) -> Option<i8> {
+/// Where a month or a weekday is in `names`, from 0. Three letters of its name are enough.
+pub fn place(typed: &str, names: &[&str]) -> Option<i8> {
     let place = names.iter().position(|name| typed.len() >= 3 && name.starts_with(typed))?;
     place.try_into().ok()
 }

@@ -59,10 +59,26 @@ impl Data {
                 .unwrap_or(Duration::from_hours(6)),
             update_from: update_from.transpose()?.flatten(),
             time_zone,
-            retention_period: read_duration(section, "retention_period")?,
+            retention_period: read_retention(section)?,
             backup: section.path("backup_path")?.map(|path| Backup { path, interval, keep }),
         })
     }
+}
+
+/// People write `6m` for six months, and what is deleted by that stays deleted.
+fn read_retention(section: &mut Section) -> Result<Option<Duration>> {
+    let period = read_duration(section, "retention_period")?;
+    match section.node("retention_period") {
+        Some(node) if period.is_some() && may_mean_months(node.text()?) => {
+            Err(node.error("`m` is minutes, not months: write days, such as 180d"))
+        }
+        _ => Ok(period),
+    }
+}
+
+/// `6m` and `1y6m` may; `1h30m` does not.
+fn may_mean_months(text: &str) -> bool {
+    text.trim().ends_with('m') && !text.contains('h')
 }
 
 pub(crate) fn read_time_zone(section: &mut Section) -> Result<Option<TimeZone>> {

@@ -48,6 +48,7 @@ fn read_tariff(entry: &mut Section, site: &Site) -> Result<(Millis, Tariff)> {
     }
     let mut matches = HashSet::new();
     let read = |node: &Node| {
+        refuse_other_words(node)?;
         let rule = node.section(read_rule)?;
         let terms = rule.rates.keys().copied().chain(rule.electricity.map(|_| Item::Electricity));
         let condition = describe(&rule.matches).to_lowercase();
@@ -63,6 +64,23 @@ fn read_tariff(entry: &mut Section, site: &Site) -> Result<(Millis, Tariff)> {
         )
     })?;
     Ok((from.unwrap_or(Millis::MIN), Tariff { name, currency, rules }))
+}
+
+/// By spelling, the nearest key to `cpu_hour` is `gpu_hour`, which would bill something else.
+fn refuse_other_words(rule: &Node) -> Result<()> {
+    for (key, node) in rule.entries()? {
+        let advice = match key.trim_end_matches('s') {
+            "cpu_hour" | "cpu" | "vcpu_hour" => "write `core_hour`",
+            "project" | "namespace" => "write `account`",
+            "queue" => "write `partition`",
+            _ if key.bytes().all(|letter| letter.is_ascii_digit()) => {
+                "write a number with a decimal point, not a comma"
+            }
+            _ => continue,
+        };
+        return Err(node.error(format!("unknown key; {advice}")));
+    }
+    Ok(())
 }
 
 fn read_rule(rule: &mut Section) -> Result<Rule> {

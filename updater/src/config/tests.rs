@@ -81,6 +81,8 @@ fn each_fault_is_placed_and_explained() {
             "`update_interval`",
         ),
         ("retention_period: 2y", "retention_period: 2", "data.retention_period", "a duration"),
+        ("retention_period: 2y", "retention_period: 6m", "data.retention_period", "not months"),
+        ("retention_period: 2y", "retention_period: 1y6m", "data.retention_period", "not months"),
         ("update_from: 2026-07-01T08:00", "update_from: 01/07/2026", "update_from", "2026-01-31"),
         ("time_zone: Europe/Oslo", "time_zone: Oslo", "sites[1].time_zone", "no time zone"),
         ("sites:", "site:", "site", "nearest known one is `sites`"),
@@ -131,5 +133,18 @@ fn each_fault_is_placed_and_explained() {
         assert!(error.starts_with(&format!("c.yml, line {line}: ")), "{line}: {error}");
         assert!(error.contains(&format!("{key}: ")) && error.contains(cause), "{error}");
         assert!(!error.contains("hunter2"), "{error}");
+    }
+}
+
+#[test]
+fn a_tariff_in_other_words_is_given_the_key_that_is_meant() {
+    for (rule, advice) in [
+        ("cpu_hour: 1", "`core_hour`"),
+        ("project: teaching, free: true", "`account`"),
+        ("core_hour: 0,004", "decimal point"),
+    ] {
+        let text = format!("sites: {{id: a, currency: EUR}}\ntariffs: {{rules: [{{{rule}}}]}}");
+        let error = Config::parse(&text, Path::new("c.yml")).unwrap_err().to_string();
+        assert!(error.contains(advice), "{error}");
     }
 }

@@ -1,16 +1,14 @@
-//! What a chain made of some runs, and how that is stored.
+//! What a chain made of some runs.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use anyhow::Result;
 use serde_json::Value;
+use strum::VariantArray;
 
-use super::{Enhanced, Job, Version};
-use crate::accounting::{HOUR, MINUTE, Millis, Slot, Window};
+use super::{CUSTOM_PREFIX, Enhanced, Field, Job, Standing, Version};
+use crate::accounting::{HOUR, MINUTE, Millis, Slot};
 use crate::config::Site;
-use crate::store::Writer;
-use crate::store::enhanced::{Made, Standing};
 
 /// The wait after a failure doubles from the first to the last of these.
 const FIRST_RETRY: Millis = MINUTE;
@@ -26,17 +24,17 @@ pub struct Batch {
     /// Whether an enhancer failed on all that it was given, and would on the next batch.
     pub is_broken: bool,
     /// The runs that needed nothing.
-    pub(super) current: Vec<(i64, Standing)>,
-    pub(super) versions: Vec<Version>,
-    pub(super) site: Arc<Site>,
-    pub(super) now: Millis,
+    pub current: Vec<(i64, Standing)>,
+    /// Empty where the cluster has no enhancers, and earlier results are to be taken back.
+    pub versions: Vec<Version>,
+    pub site: Arc<Site>,
+    pub now: Millis,
 }
 
 pub struct Outcome {
     pub job: Job,
     /// With a failure, the run keeps what it had and is tried again.
     pub failure: Option<Failure>,
-    pub(super) standing: Standing,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -63,25 +61,39 @@ impl Outcome {
         if self.job.earlier.as_ref() == self.result() {
             return Vec::new();
         }
-        self.columns().into_iter().filter(|change| change.before != change.after).collect()
+        let mut columns = self.columns();
+        columns.retain(|change| change.before != change.after);
+        columns
     }
 
-    /// Each column that enhancers had set or have now, whether or not it would change.
+    /// Each column that enhancers had set or have now, whether or not it would change. By name.
     pub fn columns(&self) -> Vec<Change> {
-        let sides = [self.job.earlier.as_ref(), self.result()];
-        let changed = sides.iter().flatten().flat_map(|side| side.fields.keys());
-        let recorded: BTreeMap<&str, &str> = changed
-            .map(|&field| (field.name(), self.job.facts.fields[field as usize].as_str()))
-            .collect();
-        let sides = sides.map(|side| side.map(Enhanced::columns).unwrap_or_default());
-        let columns: BTreeSet<&String> = sides.iter().flat_map(BTreeMap::keys).collect();
-        let change = |column: &String| {
-            let [before, after] = sides.each_ref().map(|side| {
-                side.get(column).cloned().unwrap_or(recorded.get(column.as_str()).copied().into())
-            });
-            Change { column: column.clone(), before, after }
+        let none = Enhanced::default();
+        let sides = [self.job.earlier.as_ref(), self.result()].map(|side| side.unwrap_or(&none));
+        let mut columns = Vec::new();
+        let mut add = |column, [before, after]: [Value; 2]| {
+            columns.push(Change { column, before, after });
         };
-        columns.into_iter().map(change).collect()
+        for field in Field::VARIANTS {
+            let texts = sides.map(|side| side.fields.get(field));
+            if texts != [None; 2] {
+                let recorded = &self.job.facts.fields[*field as usize];
+                let texts = texts.map(|text| text.unwrap_or(recorded).as_str().into());
+                add(field.name().to_owned(), texts);
+            }
+        }
+        let figures =
+            [("Cost", sides.map(|side| side.cost)), ("Energy", sides.map(Enhanced::joules))];
+        for (name, values) in figures.into_iter().filter(|(_, values)| *values != [None; 2]) {
+            add(name.to_owned(), values.map(Value::from));
+        }
+        let [before, after] = sides.map(|side| &side.custom);
+        for name in before.keys().chain(after.keys().filter(|name| !before.contains_key(*name))) {
+            let values = [before, after].map(|side| side.get(name).cloned().unwrap_or_default());
+            add([CUSTOM_PREFIX, name].concat(), values);
+        }
+        columns.sort_unstable_by(|one, other| one.column.cmp(&other.column));
+        columns
     }
 }
 
@@ -101,48 +113,19 @@ impl Batch {
         by_enhancer.into_iter().map(describe).collect()
     }
 
-    /// Stores the results, and queues the runs that failed or can still change. A run that was
-    /// deleted, or enhanced by another process, since it was read is left as it is.
-    pub fn store(&self, writer: &mut Writer) -> Result<()> {
-        let mut versions = None;
-        let next_slot = self.now + Slot::LENGTH;
-        for (run, standing) in &self.current {
-            writer.finish_enhancing(*run, standing, (!standing.is_final).then_some(next_slot))?;
+    /// When a run is to be looked at again, if ever.
+    pub fn next_turn(&self, Outcome { job, failure }: &Outcome) -> Option<Millis> {
+        match failure {
+            Some(_) => {
+                Some(self.now + (FIRST_RETRY << job.standing.failures.min(10)).min(LAST_RETRY))
+            }
+            None if job.awaits_data => Some(self.now + ASK_AGAIN),
+            None => self.next_look(&job.standing),
         }
-        for Outcome { job, failure, standing } in &self.outcomes {
-            if !writer.stands_as_read(job, standing)? {
-                continue;
-            }
-            if let Some(failure) = failure {
-                let wait = (FIRST_RETRY << standing.failures.min(10)).min(LAST_RETRY);
-                writer.fail_enhancing(job.run, standing, failure, self.now + wait)?;
-                continue;
-            }
-            if self.versions.is_empty() {
-                writer.forget_enhanced(job.run)?;
-                writer.finish_enhancing(job.run, standing, None)?;
-                continue;
-            }
-            let versions = match versions {
-                Some(known) => known,
-                None => *versions.insert(writer.add_versions(&self.versions, self.now)?),
-            };
-            let made = Made {
-                versions,
-                input: (!job.awaits_data).then(|| job.input_hash()),
-                currency: self.site.currency.as_deref().unwrap_or_default(),
-            };
-            writer.put_enhanced(job, standing, made)?;
-            let again = match (job.awaits_data, standing.is_final) {
-                (true, _) => Some(self.now + ASK_AGAIN),
-                (false, is_final) => (!is_final).then_some(next_slot),
-            };
-            writer.finish_enhancing(job.run, standing, again)?;
-        }
-        // A run that gets its energy here can be older than the books.
-        let with_energy = self.outcomes.iter().filter(|of| of.job.enhanced.energy.is_some());
-        let Some(first) = with_energy.min_by_key(|of| of.job.facts.start) else { return Ok(()) };
-        let period = Window { start: first.job.facts.start, end: self.now };
-        writer.cover_with_factors(first.standing.cluster, &self.site, period)
+    }
+
+    /// The same for one that needs nothing now.
+    pub fn next_look(&self, standing: &Standing) -> Option<Millis> {
+        (!standing.is_final).then_some(self.now + Slot::LENGTH)
     }
 }

@@ -1,18 +1,14 @@
 //! A cluster's enhancers, in running order.
 
-use std::collections::HashMap;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, anyhow};
-use rusqlite::Connection;
 
 use super::batch::{Batch, Failure, Outcome};
 use super::isolate::enhance_apart;
 use super::{Call, Definition, Enhancer, Fault, Job, Version};
 use crate::accounting::Millis;
 use crate::config::{Cluster, Site};
-use crate::queries;
-use crate::store::enhanced::{self, Standing};
 
 /// Of each enhancer, for each batch.
 const MAX_LOG_LINES: usize = 200;
@@ -52,36 +48,23 @@ impl Chain {
         self.links.iter().any(|(_, enhancer)| enhancer.reads_figures())
     }
 
-    /// Enhances `runs`, ids of the chain's cluster and about [`super::CHUNK`] of them, from their
-    /// records. It writes nothing, so alone it is a dry run. An enhancer's failure is in the batch.
+    pub fn reads_shared_ids(&self) -> bool {
+        self.links.iter().any(|(_, enhancer)| enhancer.reads_shared_ids())
+    }
+
+    /// Leaves alone the jobs whose stored result was made from all that they have now.
+    pub fn enhance_changed(&mut self, mut jobs: Vec<Job>, now: Millis) -> Batch {
+        let current = jobs.extract_if(.., |job| job.standing.input == Some(job.input_hash()));
+        let current = current.map(|job| (job.run, job.standing)).collect();
+        Batch { current, ..self.enhance(jobs, now) }
+    }
+
+    /// Enhances about [`super::CHUNK`] jobs of the chain's cluster. A failure is in the batch.
     ///
-    /// Enhancers can take minutes: `db` must be a connection of its own, outside any transaction.
-    pub fn enhance(&mut self, db: &Connection, runs: &[i64], now: Millis) -> Result<Batch> {
-        self.enhance_where(db, runs, now, |_, _| true)
-    }
-
-    /// Leaves alone the runs whose stored result was made from all that they have now.
-    pub fn enhance_changed(&mut self, db: &Connection, runs: &[i64], now: Millis) -> Result<Batch> {
-        self.enhance_where(db, runs, now, |job, standing| standing.input != Some(job.input_hash()))
-    }
-
-    fn enhance_where(
-        &mut self,
-        db: &Connection,
-        runs: &[i64],
-        now: Millis,
-        is_wanted: impl Fn(&Job, &Standing) -> bool,
-    ) -> Result<Batch> {
-        let (mut jobs, mut standings, mut current) = (Vec::new(), HashMap::new(), Vec::new());
-        for (job, standing) in self.read(db, runs)? {
-            if is_wanted(&job, &standing) {
-                standings.insert(job.run, standing);
-                jobs.push(job);
-            } else {
-                current.push((job.run, standing));
-            }
-        }
-        let (mut ended, mut log, mut is_broken) = (Vec::new(), Vec::new(), false);
+    /// Enhancers can take minutes: hold no transaction meanwhile.
+    pub fn enhance(&mut self, mut jobs: Vec<Job>, now: Millis) -> Batch {
+        let (mut outcomes, mut log, mut is_broken) =
+            (Vec::with_capacity(jobs.len()), Vec::new(), false);
         for (definition, enhancer) in &mut self.links {
             if jobs.is_empty() {
                 break;
@@ -96,31 +79,16 @@ impl Chain {
             for mut job in jobs.extract_if(.., |job| job.refusal.is_some()) {
                 let mut cause = definition.hide_secrets(&job.refusal.take().unwrap_or_default());
                 cause.truncate(cause.floor_char_boundary(MAX_CAUSE_BYTES));
-                ended.push((job, Some(Failure { enhancer: definition.id.clone(), cause })));
+                let failure = Some(Failure { enhancer: definition.id.clone(), cause });
+                outcomes.push(Outcome { job, failure });
             }
             let lines = call.log.iter().map(|line| definition.hide_secrets(line));
             log.extend(lines.map(|line| (definition.id.clone(), line)));
         }
-        ended.extend(jobs.into_iter().map(|job| (job, None)));
-        let outcome = |(job, failure): (Job, _)| {
-            Some(Outcome { standing: standings.remove(&job.run)?, job, failure })
-        };
-        let mut outcomes: Vec<Outcome> = ended.into_iter().filter_map(outcome).collect();
-        outcomes.sort_by_key(|outcome| outcome.job.run);
+        outcomes.extend(jobs.into_iter().map(|job| Outcome { job, failure: None }));
+        outcomes.sort_unstable_by_key(|outcome| outcome.job.run);
         let (site, versions) = (self.site.clone(), self.versions());
-        Ok(Batch { outcomes, log, is_broken, current, versions, site, now })
-    }
-
-    fn read(&self, db: &Connection, runs: &[i64]) -> Result<Vec<(Job, Standing)>> {
-        let _snapshot = db.unchecked_transaction()?;
-        let mut jobs = enhanced::jobs(db, runs)?;
-        if self.reads_figures() {
-            let mut reader = queries::PlainFigures::new(db)?;
-            for (job, standing) in &mut jobs {
-                (job.figures, standing.is_final) = reader.of_run(job.run)?;
-            }
-        }
-        Ok(jobs)
+        Batch { outcomes, log, is_broken, current: Vec::new(), versions, site, now }
     }
 }
 

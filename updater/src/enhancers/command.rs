@@ -9,9 +9,10 @@ use anyhow::{Context, Result, ensure};
 use joulebook_common::secret::Secret;
 use joulebook_common::yaml::{self, Section};
 
-use super::definition::{Recipe, read_params, sha256};
+use super::definition::{Recipe, read_params};
 use super::process::{Answer, Process, failure, read_timeout};
 use super::{Call, Enhancer, Job, rows};
+use crate::digest::sha256;
 
 const PARAMS_VARIABLE: &str = "JOULEBOOK_PARAMS";
 /// A larger file, or one that is not text, is kept as its digest.

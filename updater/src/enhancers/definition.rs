@@ -1,7 +1,6 @@
 //! An entry of `enhancers`, and the version that it amounts to.
 
 use std::fmt;
-use std::io::{self, Read};
 use std::sync::Arc;
 
 use anyhow::{Result, anyhow};
@@ -11,6 +10,7 @@ use serde_json::{Map, Value};
 
 use super::{Call, Enhancer, case, command, ear, key_value, python, wckey};
 use crate::accounting::Millis;
+use crate::digest::sha256;
 
 type ReadKind = fn(&mut Section) -> yaml::Result<Recipe>;
 
@@ -140,14 +140,6 @@ pub fn read_params(entry: &mut Section) -> yaml::Result<Value> {
         params.extend(entry.get::<Map<String, Value>>(key)?.unwrap_or_default());
     }
     Ok(params.into())
-}
-
-pub fn sha256(mut source: impl Read) -> io::Result<String> {
-    let (mut hash, mut block) = (ring::digest::Context::new(&ring::digest::SHA256), [0; 8192]);
-    while let count @ 1.. = source.read(&mut block)? {
-        hash.update(&block[..count]);
-    }
-    Ok(hash.finish().as_ref().iter().map(|byte| format!("{byte:02x}")).collect())
 }
 
 pub fn names_a_secret(key: &str) -> bool {

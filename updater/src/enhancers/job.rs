@@ -125,9 +125,24 @@ pub enum Supplier {
     Enhancer,
 }
 
+/// How a run stood in the database when it was read.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Standing {
+    pub cluster: i64,
+    /// In the queue, if it was there.
+    pub revision: Option<i64>,
+    pub failures: u32,
+    /// Of its stored result.
+    pub versions: Option<i64>,
+    pub input: Option<i64>,
+    /// Whether what enhancers read of it stays as it is while time passes.
+    pub is_final: bool,
+}
+
 #[derive(Clone, Debug, Default)]
 pub struct Job {
     pub run: i64,
+    pub standing: Standing,
     pub facts: Facts,
     /// Left at its default unless an enhancer of the cluster reads figures.
     pub figures: Figures,
@@ -144,8 +159,8 @@ pub struct Job {
 }
 
 impl Job {
-    pub fn new(run: i64, facts: Facts, earlier: Option<Enhanced>) -> Self {
-        Self { run, facts, earlier, ..Self::default() }
+    pub fn new(run: i64, standing: Standing, facts: Facts, earlier: Option<Enhanced>) -> Self {
+        Self { run, standing, facts, earlier, ..Self::default() }
     }
 
     pub fn field(&self, field: Field) -> &str {
@@ -192,7 +207,7 @@ impl Job {
     }
 
     /// Tells whether enhancers would be given anything new.
-    pub(super) fn input_hash(&self) -> i64 {
+    pub fn input_hash(&self) -> i64 {
         let mut hasher = DefaultHasher::new();
         (&self.facts, &self.figures).hash(&mut hasher);
         hasher.finish().cast_signed()
@@ -204,9 +219,13 @@ impl Enhanced {
     pub fn columns(&self) -> BTreeMap<String, Value> {
         let fields = self.fields.iter().map(|(field, text)| (field.name(), text.as_str().into()));
         let cost = self.cost.map(|cost| ("Cost", cost.into()));
-        let energy = self.energy.map(|energy| ("Energy", (energy.amount as f64 / 1e3).into()));
+        let energy = self.joules().map(|joules| ("Energy", joules.into()));
         let known = fields.chain(cost).chain(energy).map(|(name, value)| (name.to_owned(), value));
         known.chain(self.custom_columns()).collect()
+    }
+
+    pub fn joules(&self) -> Option<f64> {
+        self.energy.map(|energy| energy.amount as f64 / 1e3)
     }
 
     pub fn custom_columns(&self) -> impl Iterator<Item = (String, Value)> {

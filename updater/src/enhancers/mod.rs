@@ -1,7 +1,7 @@
 //! A site's own rules for its jobs. `docs/enhancers.md` describes them.
 //!
-//! A [`Chain`] is a cluster's enhancers, ready to run. [`Chain::enhance`] works out a [`Batch`] of
-//! stored runs from their schedulers' records and writes nothing; [`Batch::store`] makes it count.
+//! A [`Chain`] is a cluster's enhancers, ready to run. It makes a [`Batch`] of [`Job`]s. Nothing here
+//! touches the database: `queries::jobs_to_enhance` reads the jobs, and `Writer::put_batch` stores.
 
 mod batch;
 mod case;
@@ -25,10 +25,10 @@ use std::fmt;
 use anyhow::Result;
 pub use batch::{Batch, Change, Failure, Outcome};
 pub use chain::Chain;
-pub use definition::{Definition, Version, names_a_secret, sha256};
+pub use definition::{Definition, Version, names_a_secret};
 pub use job::{
-    CUSTOM_PREFIX, Enhanced, Facts, Field, Figures, Job, MAX_VALUE_BYTES, Supplied, Supplier,
-    is_column_name,
+    CUSTOM_PREFIX, Enhanced, Facts, Field, Figures, Job, MAX_VALUE_BYTES, Standing, Supplied,
+    Supplier, is_column_name,
 };
 
 use crate::accounting::Millis;
@@ -46,6 +46,11 @@ pub trait Enhancer: Send {
 
     /// Whether it needs [`Job::figures`], which take longer to read than the record.
     fn reads_figures(&self) -> bool {
+        false
+    }
+
+    /// Whether it needs [`Facts::shares_id`], likewise.
+    fn reads_shared_ids(&self) -> bool {
         false
     }
 

@@ -51,8 +51,10 @@ impl Source for EnergyCharts {
 
 impl EnergyCharts {
     fn prices(&self, http: &mut Http, window: Window) -> Result<Vec<Value>> {
+        // It has its own spelling of this one.
+        let zone = if self.zone == "IE-SEM" { "IE(SEM)" } else { &self.zone };
         let query = [
-            ("bzn", self.zone.clone()),
+            ("bzn", zone.to_owned()),
             ("start", minute(window.start)),
             ("end", minute(window.end)),
         ];

@@ -84,7 +84,7 @@ pub fn read(section: &mut Section, setting: &Setting) -> yaml::Result<Opened> {
 /// zone needs none.
 pub(super) fn read_zone(section: &mut Section, setting: &Setting) -> yaml::Result<String> {
     let known = |typed: &str| {
-        let plain = |name: &str| name.replace(['-', '_', ' '], "").to_uppercase();
+        let plain = |name: &str| name.replace(['-', '_', ' ', '(', ')'], "").to_uppercase();
         let typed = match plain(typed).as_str() {
             "DE" | "LU" => "DELU".to_owned(),
             "IE" => "IESEM".to_owned(),

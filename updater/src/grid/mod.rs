@@ -14,6 +14,7 @@ pub(crate) mod tests;
 pub mod watttime;
 
 use std::fmt::Debug;
+use std::ops::RangeInclusive;
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
@@ -21,7 +22,7 @@ pub use http::{Endpoint, Http};
 use jiff::tz::TimeZone;
 
 use crate::accounting::{DAY, Millis, Window, timestamp};
-use crate::enhancers::sha256;
+use crate::digest::sha256;
 use crate::pricing::{Country, Kind, Series, Value};
 
 /// No grid is dirtier, in gCO2e per kWh.
@@ -110,10 +111,8 @@ impl Feed {
             let near = window.start - 2 * DAY..window.end + 2 * DAY;
             values.retain(|value| near.contains(&value.span.start) && value.span.length() <= DAY);
         }
-        let plausible =
-            if self.kind == Kind::Price { -MAX_PRICE..=MAX_PRICE } else { 0.0..=MAX_GRAMS };
         let count = values.len();
-        values.retain(|value| plausible.contains(&value.per_kwh));
+        values.retain(|value| plausible(self.kind).contains(&value.per_kwh));
         if values.len() < count {
             tracing::warn!("{}: left out {} impossible values", self.key, count - values.len());
         }
@@ -158,6 +157,11 @@ impl Feed {
         let since = minute(value.span.start);
         Ok(format!("{per_kwh} {currency}{unit} from {since}: {}", value.origin))
     }
+}
+
+/// What a kWh can cost or emit.
+fn plausible(kind: Kind) -> RangeInclusive<f64> {
+    if kind == Kind::Price { -MAX_PRICE..=MAX_PRICE } else { 0.0..=MAX_GRAMS }
 }
 
 /// Such as `2026-01-31T08:00Z`.

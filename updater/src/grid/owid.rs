@@ -7,6 +7,7 @@ use anyhow::{Context, Result, ensure};
 use jiff::tz::TimeZone;
 use joulebook_common::yaml::{self, Section};
 
+use super::file::numbers::is_blank;
 use super::file::table::Table;
 use super::{Endpoint, Http, Limits, Opened, Setting, Source, file};
 use crate::accounting::{DAY, Millis, SECOND, Window};
@@ -71,15 +72,18 @@ impl Source for Owid {
 
 impl Owid {
     fn years(&self, bytes: &[u8]) -> Result<BTreeMap<i16, f64>> {
-        let table = Table::parse(bytes, |cells| cells.len() >= 4)?;
+        let table = Table::parse(bytes, |cells| cells.len() >= 4);
+        let mut rows = table.rows();
         let column = |header: &[String], names: &[&str]| {
             header.iter().position(|cell| names.iter().any(|name| cell.eq_ignore_ascii_case(name)))
         };
-        let columns = table.rows.iter().find_map(|row| {
+        let columns = rows.by_ref().flatten().find_map(|row| {
             let (code, year) =
                 (column(&row.cells, &["code", "iso_code"])?, column(&row.cells, &["year"])?);
-            // The chart's own column is renamed often, and follows the year.
-            Some((code, year, column(&row.cells, &["carbon_intensity_elec"]).unwrap_or(year + 1)))
+            // The chart's own column is renamed often, and follows the year as it is published.
+            let is_meant = |cell: &String| cell.to_lowercase().starts_with("carbon intensity");
+            let value = column(&row.cells, &["carbon_intensity_elec"]);
+            Some((code, year, value.or(row.cells.iter().position(is_meant)).unwrap_or(year + 1)))
         });
         let (code, year, value) =
             columns.context("expected the columns Entity, Code, Year and a value")?;
@@ -89,13 +93,17 @@ impl Owid {
             code => code,
         };
         let mut years = BTreeMap::new();
-        for row in table
-            .rows
-            .iter()
-            .filter(|row| row.cell(code).eq_ignore_ascii_case(own) && !row.cell(value).is_empty())
-        {
-            let figure =
-                row.cell(year).parse().ok().zip(row.cell(value).replace(',', ".").parse().ok());
+        for row in rows {
+            let row = row?;
+            if !row.cell(code).eq_ignore_ascii_case(own) || is_blank(row.cell(value)) {
+                continue;
+            }
+            let figure = row
+                .cell(year)
+                .trim_end_matches(".0")
+                .parse()
+                .ok()
+                .zip(row.cell(value).replace(',', ".").parse().ok());
             let (year, grams): (i16, f64) = figure
                 .with_context(|| format!("line {}: expected a year and a number", row.line))?;
             // A zero there stands for "not known".
@@ -103,5 +111,18 @@ impl Owid {
         }
         ensure!(!years.is_empty(), "it has no figure for {}", self.country.name());
         Ok(years)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_copy_that_has_been_through_a_spreadsheet_gives_the_same_years() {
+        let owid = Owid { country: "FR".parse().unwrap(), time_zone: TimeZone::UTC, path: None };
+        let text =
+            "Carbon intensity;Year;Code;Entity\nn/a;2023;FRA;France\n44,18;2024.0;FRA;France";
+        assert_eq!(owid.years(text.as_bytes()).unwrap(), [(2024, 44.18)].into());
     }
 }

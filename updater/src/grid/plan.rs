@@ -1,11 +1,14 @@
 //! Which days to ask a provider for, and when to ask again. No I/O.
 
+use std::collections::HashMap;
 use std::ops::RangeInclusive;
 
 use super::Limits;
 use crate::accounting::{DAY, HOUR, MINUTE, Millis, Slot, Window};
 use crate::pricing::{Series, Standing};
-use crate::store::grid::Days;
+
+/// When each day that was answered for is to be asked for again, if ever.
+pub type Days = HashMap<i64, Option<Millis>>;
 
 const WEEK: Millis = 7 * DAY;
 /// The longest that a day which lacks values is left alone.

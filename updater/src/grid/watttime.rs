@@ -1,10 +1,11 @@
 //! WattTime: a region's average or marginal CO2.
 
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
 use joulebook_common::web_client::{Credential, Secret};
 use joulebook_common::yaml::{self, Section};
+use parking_lot::Mutex;
 use reqwest::StatusCode;
 use serde::Deserialize;
 
@@ -127,7 +128,7 @@ impl Source for WattTime {
 
 impl WattTime {
     fn token(&self, http: &mut Http, renew: bool, now: Millis) -> Result<Secret> {
-        let mut held = self.token.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut held = self.token.lock();
         if let Some((token, _)) = held.as_ref().filter(|held| !renew && now < held.1 + RENEW_AFTER)
         {
             return Ok(token.clone());

@@ -12,7 +12,7 @@ use super::records;
 use super::unit::Unit;
 use super::units::Reader;
 use crate::accounting::{Millis, millijoules};
-use crate::enhancers::{Figures, Supplied};
+use crate::enhancers::{Chain, Figures, Job, Supplied};
 use crate::store::enhancer_versions::{self, UsedVersion};
 use crate::store::{custom, enhanced, enhancer_queue};
 
@@ -92,21 +92,35 @@ pub(super) fn overlay(unit: &mut Unit) {
     unit.settled &= !unit.enhancement.is_queued;
 }
 
+/// Those of `runs` that exist, with as much as `chain` reads of them. `db` must be outside any
+/// transaction.
+pub fn jobs_to_enhance(db: &Connection, chain: &Chain, runs: &[i64]) -> Result<Vec<Job>> {
+    let _snapshot = db.unchecked_transaction()?;
+    let mut jobs = enhanced::jobs(db, runs, chain.reads_shared_ids())?;
+    if chain.reads_figures() {
+        let mut reader = PlainFigures::new(db)?;
+        for job in &mut jobs {
+            (job.figures, job.standing.is_final) = reader.of_run(job.run)?;
+        }
+    }
+    Ok(jobs)
+}
+
 /// Reads runs' figures as they are without enhancers.
-pub struct PlainFigures<'a> {
+struct PlainFigures<'a> {
     db: &'a Connection,
     reader: Reader<'a>,
 }
 
 impl<'a> PlainFigures<'a> {
-    pub fn new(db: &'a Connection) -> Result<Self> {
+    fn new(db: &'a Connection) -> Result<Self> {
         let mut reader = Reader::new(db)?;
         reader.enhancements = Enhancements::default();
         Ok(Self { db, reader })
     }
 
     /// With whether the run is settled.
-    pub fn of_run(&mut self, run: i64) -> Result<(Figures, bool)> {
+    fn of_run(&mut self, run: i64) -> Result<(Figures, bool)> {
         let (record, mut unit) = records::one(self.db, run)?.context("the run is gone")?;
         self.reader.add_figures(&record, &mut unit)?;
         let energy = unit.it_energy_kwh.values().map(|&kwh| millijoules(kwh)).reduce(|a, b| a + b);

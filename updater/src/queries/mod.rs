@@ -32,7 +32,7 @@ pub mod usage;
 pub use billable::{Billable, Billables};
 pub use cells::{Cell, RecordFields};
 pub use charges::{Charge, Reason};
-pub use enhanced::{Enhancement, PlainFigures};
+pub use enhanced::{Enhancement, jobs_to_enhance};
 pub use expiring::oldest_runs;
 pub use explain::{Explanation, NodeWorking, SlotWorking, explain, job_label};
 pub use figures::Basis;

@@ -21,7 +21,7 @@ use crate::config::{Cluster, Config};
 use crate::enhancers::{self, Batch, Chain, Enhanced};
 use crate::grid::Http;
 use crate::pricing::{Grid, Site};
-use crate::queries::{Billables, Headlines};
+use crate::queries::{Billables, Headlines, jobs_to_enhance};
 use crate::store::{
     Store, Writer, cursors, enhanced, expired, factors, open_for_reading, recomputes, tariffs,
 };
@@ -217,7 +217,8 @@ impl<'a> Task<'a> {
     ) -> Result<()> {
         let batch = match &mut self.chain {
             Some(chain) => {
-                chain.enhance(self.db, &runs.list(self.db, &ids)?, self.now).map(Some)?
+                let jobs = jobs_to_enhance(self.db, chain, &runs.list(self.db, &ids)?)?;
+                Some(chain.enhance(jobs, self.now))
             }
             None => None,
         };
@@ -241,7 +242,7 @@ impl<'a> Task<'a> {
                 Ok(())
             } else {
                 self.write(|writer| {
-                    batch.map_or(Ok(()), |batch| batch.store(writer))?;
+                    batch.map_or(Ok(()), |batch| writer.put_batch(&batch))?;
                     writer.move_recompute(self.id, progress)
                 })
             };
@@ -252,7 +253,7 @@ impl<'a> Task<'a> {
                 old.insert(run.id, before.price(writer.connection(), &run.usage)?.clone());
                 Ok(())
             })?;
-            batch.store(writer)?;
+            writer.put_batch(batch)?;
             let db = writer.connection();
             runs.each(db, ids, |run| {
                 let old = old.remove(&run.id).unwrap_or_default();

@@ -1,56 +1,40 @@
 //! What enhancers made of each run. The view `enhanced_runs` lays it over the scheduler's record.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 
 use anyhow::Result;
-use rusqlite::{Connection, Row, params};
+use rusqlite::{Connection, Params, Row, params};
 use strum::{EnumCount, VariantArray};
 
 use super::{Select, Writer};
 use crate::accounting::Window;
-use crate::enhancers::{Enhanced, Facts, Field, Job, Supplied};
+use crate::enhancers::{Batch, Enhanced, Facts, Field, Job, Outcome, Standing, Supplied};
 
 /// The fields before this one are ids in `names`.
 const FIRST_TEXT: usize = Field::JobName as usize;
 
-const RECORD: &str = "SELECT
-    (SELECT text FROM names WHERE id = user), (SELECT text FROM names WHERE id = user_group),
-    (SELECT text FROM names WHERE id = project), (SELECT text FROM names WHERE id = partition),
-    (SELECT text FROM names WHERE id = qos), (SELECT text FROM names WHERE id = reservation),
-    (SELECT text FROM names WHERE id = wckey), (SELECT text FROM names WHERE id = state),
-    (SELECT text FROM names WHERE id = gpu_type), name, workdir, comment,
-    (SELECT name FROM clusters WHERE id = runs.cluster), job_id, display_id, uid, gid,
-    (SELECT text FROM names WHERE id = exit_code), node_list, started, ended, queued_ms,
-    suspended_ms, time_limit_s, nodes, cpus, memory_bytes, gpus, billing,
-    EXISTS (SELECT 1 FROM runs AS other
-            WHERE other.job_id = runs.job_id AND other.cluster = runs.cluster AND other.id != runs.id),
-    id, runs.cluster, revision, coalesce(failures, 0)
-    FROM (SELECT value AS wanted FROM json_each(?)) CROSS JOIN runs ON id = wanted
-    LEFT JOIN enhancer_queue ON run = id";
+/// It begins with the fields, in their order.
+const RECORDS: &str = "SELECT
+    user, user_group, project, partition, qos, reservation, wckey, state, gpu_type,
+    runs.name, workdir, comment, clusters.name, job_id, display_id, uid, gid, exit_code, node_list,
+    started, ended, queued_ms, suspended_ms, time_limit_s, nodes, cpus, memory_bytes, gpus, billing,
+    CASE WHEN ?2 THEN EXISTS (
+        SELECT 1 FROM runs AS other
+        WHERE other.job_id = runs.job_id AND other.cluster = runs.cluster AND other.id != runs.id
+    ) ELSE 0 END,
+    runs.id, runs.cluster, revision, coalesce(failures, 0)
+    FROM json_each(?1) CROSS JOIN runs ON runs.id = value
+    CROSS JOIN clusters ON clusters.id = runs.cluster LEFT JOIN enhancer_queue ON run = runs.id";
 
-const RESULT: &str = "SELECT
-    (SELECT text FROM names WHERE id = user), (SELECT text FROM names WHERE id = user_group),
-    (SELECT text FROM names WHERE id = project), (SELECT text FROM names WHERE id = partition),
-    (SELECT text FROM names WHERE id = qos), (SELECT text FROM names WHERE id = reservation),
-    (SELECT text FROM names WHERE id = wckey), (SELECT text FROM names WHERE id = state),
-    (SELECT text FROM names WHERE id = gpu_type), name, workdir, comment,
-    custom, custom_cut, cost, energy_mj, (SELECT text FROM names WHERE id = energy_source),
-    energy_coverage, versions, input, (SELECT text FROM names WHERE id = currency)
-    FROM enhanced WHERE run = ?";
+/// Likewise.
+const RESULTS: &str = "SELECT
+    user, user_group, project, partition, qos, reservation, wckey, state, gpu_type,
+    name, workdir, comment, custom, custom_cut, cost, energy_mj, energy_source, energy_coverage,
+    versions, input, currency, run FROM enhanced";
 
-/// How a run stood when it was read for enhancing.
-#[derive(Clone, Debug, Default)]
-pub struct Standing {
-    pub cluster: i64,
-    /// In the queue, if it was there.
-    pub revision: Option<i64>,
-    pub failures: u32,
-    /// Of its stored result.
-    pub versions: Option<i64>,
-    pub input: Option<i64>,
-    /// Whether what enhancers read of it stays as it is while time passes.
-    pub is_final: bool,
-}
+const FORGET: &str = "DELETE FROM enhanced WHERE run = ?";
+
+type Map<V> = HashMap<i64, V, foldhash::fast::RandomState>;
 
 #[derive(Clone, Debug)]
 pub struct Stored {
@@ -62,12 +46,39 @@ pub struct Stored {
     pub currency: String,
 }
 
-/// How a result came about.
-#[derive(Clone, Copy)]
-pub struct Made<'a> {
-    pub versions: i64,
-    pub input: Option<i64>,
-    pub currency: &'a str,
+/// Looks each name up once. Runs share most of theirs.
+struct Names<'a> {
+    db: &'a Connection,
+    texts: Map<String>,
+}
+
+impl<'a> Names<'a> {
+    fn new(db: &'a Connection) -> Self {
+        Self { db, texts: Map::default() }
+    }
+
+    fn text(&mut self, id: i64) -> Result<String> {
+        if id == 0 {
+            return Ok(String::new());
+        }
+        if let Some(text) = self.texts.get(&id) {
+            return Ok(text.clone());
+        }
+        let mut statement = self.db.prepare_cached("SELECT text FROM names WHERE id = ?")?;
+        let text: String = statement.query_row([id], |row| row.get(0))?;
+        self.texts.insert(id, text.clone());
+        Ok(text)
+    }
+
+    /// Of a row that begins with the fields.
+    fn field(&mut self, row: &Row, field: Field) -> Result<Option<String>> {
+        match field as usize {
+            column @ ..FIRST_TEXT => {
+                row.get::<_, Option<i64>>(column)?.map(|id| self.text(id)).transpose()
+            }
+            column => Ok(row.get(column)?),
+        }
+    }
 }
 
 /// Whether any run has been enhanced or is waiting for it.
@@ -77,22 +88,17 @@ pub fn is_in_use(db: &Connection) -> Result<bool> {
 }
 
 pub fn of_run(db: &Connection, run: i64) -> Result<Option<Stored>> {
-    let mut stored = None;
-    db.each(RESULT, [run], |row| {
-        let enhanced = result(row)?;
-        let (versions, input, currency) = (row.get(18)?, row.get(19)?, row.get(20)?);
-        stored = Some(Stored { enhanced, versions, input, currency });
-        Ok(())
-    })?;
-    Ok(stored)
+    Ok(results(&mut Names::new(db), "run = ?", [run])?.remove(&run))
 }
 
 /// Those of `runs` that exist, as their schedulers gave them, without figures.
-pub fn jobs(db: &Connection, runs: &[i64]) -> Result<Vec<(Job, Standing)>> {
-    let mut jobs = Vec::with_capacity(runs.len());
-    db.each(RECORD, [serde_json::to_string(runs)?], |row| {
+pub fn jobs(db: &Connection, runs: &[i64], with_shared_ids: bool) -> Result<Vec<Job>> {
+    let (mut jobs, runs) = (Vec::with_capacity(runs.len()), serde_json::to_string(runs)?);
+    let mut names = Names::new(db);
+    let mut results = results(&mut names, "run IN (SELECT value FROM json_each(?))", [&runs])?;
+    db.each(RECORDS, params![runs, with_shared_ids], |row| {
         let run = row.get(30)?;
-        let stored = of_run(db, run)?;
+        let stored = results.remove(&run);
         let standing = Standing {
             cluster: row.get(31)?,
             revision: row.get(32)?,
@@ -102,7 +108,7 @@ pub fn jobs(db: &Connection, runs: &[i64]) -> Result<Vec<(Job, Standing)>> {
             is_final: true,
         };
         let earlier = stored.map(|stored| stored.enhanced);
-        jobs.push((Job::new(run, facts(row)?, earlier), standing));
+        jobs.push(Job::new(run, standing, facts(row, &mut names)?, earlier));
         Ok(())
     })?;
     Ok(jobs)
@@ -128,10 +134,10 @@ pub fn latest(
     )
 }
 
-fn facts(row: &Row) -> rusqlite::Result<Facts> {
+fn facts(row: &Row, names: &mut Names) -> Result<Facts> {
     let mut fields: [String; Field::COUNT] = Default::default();
-    for (index, text) in fields.iter_mut().enumerate() {
-        *text = row.get(index)?;
+    for &field in Field::VARIANTS {
+        fields[field as usize] = names.field(row, field)?.unwrap_or_default();
     }
     Ok(Facts {
         fields,
@@ -140,7 +146,7 @@ fn facts(row: &Row) -> rusqlite::Result<Facts> {
         display_id: row.get(14)?,
         uid: row.get(15)?,
         gid: row.get(16)?,
-        exit_code: row.get(17)?,
+        exit_code: names.text(row.get(17)?)?,
         node_list: row.get(18)?,
         start: row.get(19)?,
         end: row.get(20)?,
@@ -156,14 +162,26 @@ fn facts(row: &Row) -> rusqlite::Result<Facts> {
     })
 }
 
-fn result(row: &Row) -> Result<Enhanced> {
+/// By run.
+fn results(names: &mut Names, condition: &str, values: impl Params) -> Result<Map<Stored>> {
+    let (db, mut all) = (names.db, Map::default());
+    db.each(&[RESULTS, " WHERE ", condition].concat(), values, |row| {
+        let (versions, input, currency) = (row.get(18)?, row.get(19)?, names.text(row.get(20)?)?);
+        let enhanced = result(row, names)?;
+        all.insert(row.get(21)?, Stored { enhanced, versions, input, currency });
+        Ok(())
+    })?;
+    Ok(all)
+}
+
+fn result(row: &Row, names: &mut Names) -> Result<Enhanced> {
     let mut fields = BTreeMap::new();
     for &field in Field::VARIANTS {
-        fields.extend(row.get::<_, Option<String>>(field as usize)?.map(|text| (field, text)));
+        fields.extend(names.field(row, field)?.map(|text| (field, text)));
     }
     let custom = row.get::<_, Option<String>>(12)?;
     let energy = row.get::<_, Option<_>>(15)?.map(|amount| {
-        let source = row.get_ref(16)?.as_str()?.parse()?;
+        let source = names.text(row.get(16)?)?.parse()?;
         anyhow::Ok(Supplied { amount, source, coverage: row.get(17)? })
     });
     Ok(Enhanced {
@@ -184,25 +202,77 @@ fn summed(result: Option<&Enhanced>) -> impl PartialEq {
 }
 
 impl Writer<'_> {
-    /// Whether a run is still there, with the result that it had.
-    pub fn stands_as_read(&self, job: &Job, standing: &Standing) -> Result<bool> {
-        let sql = "SELECT 1 FROM runs LEFT JOIN enhanced ON run = id
-                   WHERE id = ? AND started = ? AND versions IS ? AND input IS ?";
-        let values = params![job.run, job.facts.start, standing.versions, standing.input];
-        Ok(self.db.first(sql, values, |_| Ok(()))?.is_some())
+    /// Stores the results, and queues the runs that failed or can still change. A run that was
+    /// deleted, or enhanced by another process, since it was read is left as it is.
+    pub fn put_batch(&mut self, batch: &Batch) -> Result<()> {
+        for (run, standing) in &batch.current {
+            self.finish_enhancing(*run, standing, batch.next_look(standing), None)?;
+        }
+        let mut jobs = Vec::new();
+        for outcome @ Outcome { job, failure } in self.standing_as_read(&batch.outcomes)? {
+            let again = batch.next_turn(outcome);
+            self.finish_enhancing(job.run, &job.standing, again, failure.as_ref())?;
+            jobs.extend(failure.is_none().then_some(job));
+        }
+        if jobs.is_empty() || batch.versions.is_empty() {
+            return self.forget_enhanced(&jobs);
+        }
+        let versions = self.add_versions(&batch.versions, batch.now)?;
+        self.put_enhanced(&jobs, versions, batch.site.currency.as_deref().unwrap_or_default())?;
+        // A run that gets its energy here can be older than the books.
+        let with_energy = jobs.iter().filter(|job| job.enhanced.energy.is_some());
+        let Some(first) = with_energy.min_by_key(|job| job.facts.start) else { return Ok(()) };
+        let period = Window { start: first.facts.start, end: batch.now };
+        self.cover_with_factors(first.standing.cluster, &batch.site, period)
     }
 
-    pub fn put_enhanced(&mut self, job: &Job, standing: &Standing, made: Made) -> Result<()> {
+    /// Those whose runs are still there, with the results that they had.
+    fn standing_as_read<'a>(&self, outcomes: &'a [Outcome]) -> Result<Vec<&'a Outcome>> {
+        let sql = "SELECT key, started, versions, input
+                   FROM json_each(?) CROSS JOIN runs ON runs.id = value LEFT JOIN enhanced ON run = value";
+        let (runs, mut same) = (Vec::from_iter(outcomes.iter().map(|of| of.job.run)), Vec::new());
+        self.db.each(sql, [serde_json::to_string(&runs)?], |row| {
+            let outcome = &outcomes[row.get::<_, u32>(0)? as usize];
+            let Job { facts, standing, .. } = &outcome.job;
+            let now: (i64, Option<i64>, Option<i64>) = (row.get(1)?, row.get(2)?, row.get(3)?);
+            same.extend(
+                (now == (facts.start, standing.versions, standing.input)).then_some(outcome),
+            );
+            Ok(())
+        })?;
+        Ok(same)
+    }
+
+    /// `versions` stands for the enhancers that made the jobs' results, and `currency` is their costs'.
+    pub fn put_enhanced(&mut self, jobs: &[&Job], versions: i64, currency: &str) -> Result<()> {
+        let mut reopened = Vec::new();
+        for job in jobs {
+            let (earlier, result) = (job.earlier.as_ref(), &job.enhanced);
+            let input = (!job.awaits_data).then(|| job.input_hash());
+            let is_same = (job.standing.versions, job.standing.input, earlier)
+                == (Some(versions), input, Some(result));
+            // A cost may be in another currency now.
+            if result.cost.is_some() || summed(earlier) != summed(Some(result)) {
+                reopened.push(job.run);
+            } else if is_same {
+                continue;
+            }
+            if earlier.is_some() {
+                self.execute(FORGET, [job.run])?;
+            }
+            self.add_enhanced(job, versions, input, currency)?;
+        }
+        self.reopen_all(&reopened)
+    }
+
+    fn add_enhanced(
+        &mut self,
+        job: &Job,
+        versions: i64,
+        input: Option<i64>,
+        currency: &str,
+    ) -> Result<()> {
         let result = &job.enhanced;
-        if (standing.versions, standing.input, job.earlier.as_ref())
-            == (Some(made.versions), made.input, Some(result))
-            && result.cost.is_none()
-        {
-            return Ok(());
-        }
-        if result.cost.is_some() || summed(job.earlier.as_ref()) != summed(Some(result)) {
-            self.reopen(job.run)?;
-        }
         let mut ids = [None; FIRST_TEXT];
         for (&field, text) in result.fields.range(..Field::JobName) {
             ids[field as usize] = Some(self.name(text)?);
@@ -210,8 +280,8 @@ impl Writer<'_> {
         let custom = (!result.custom.is_empty()).then(|| serde_json::to_string(&result.custom));
         let values = params![
             job.run,
-            made.versions,
-            made.input,
+            versions,
+            input,
             ids[0],
             ids[1],
             ids[2],
@@ -227,18 +297,21 @@ impl Writer<'_> {
             custom.transpose()?,
             result.custom_cut,
             result.cost,
-            self.name(result.cost.map_or("", |_| made.currency))?,
+            self.name(result.cost.map_or("", |_| currency))?,
             result.energy.map(|energy| energy.amount),
             self.name(result.energy.map_or("", |energy| energy.source.into()))?,
             result.energy.map(|energy| energy.coverage),
         ];
-        let sql = "INSERT OR REPLACE INTO enhanced
+        // Any other form has SQLite copy each page that it touches, in case it had to be undone.
+        let sql = "INSERT OR IGNORE INTO enhanced
                    VALUES (?,?,?, ?,?,?,?,?,?,?,?,?, ?,?,?, ?,?, ?,?, ?,?,?)";
         self.execute(sql, values)
     }
 
-    pub fn forget_enhanced(&mut self, run: i64) -> Result<()> {
-        self.execute("DELETE FROM enhanced WHERE run = ?", [run])?;
-        if self.db.changes() > 0 { self.reopen(run) } else { Ok(()) }
+    fn forget_enhanced(&mut self, jobs: &[&Job]) -> Result<()> {
+        let runs =
+            Vec::from_iter(jobs.iter().filter(|job| job.earlier.is_some()).map(|job| job.run));
+        runs.iter().try_for_each(|run| self.execute(FORGET, [run]))?;
+        self.reopen_all(&runs)
     }
 }

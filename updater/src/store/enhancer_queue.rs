@@ -6,10 +6,9 @@
 use anyhow::Result;
 use rusqlite::{Connection, params};
 
-use super::enhanced::Standing;
 use super::{Select, Writer};
 use crate::accounting::Millis;
-use crate::enhancers::Failure;
+use crate::enhancers::{Failure, Standing};
 
 const RECORD_EVENTS: [(&str, &str); 2] =
     [("INSERT ON runs", "new.id"), ("UPDATE ON runs", "new.id")];
@@ -106,30 +105,21 @@ impl Writer<'_> {
 
     /// Takes a run off the queue, or leaves it there until `again`. One that has changed since it
     /// was read stays due.
-    pub fn finish_enhancing(
+    pub(super) fn finish_enhancing(
         &mut self,
         run: i64,
         standing: &Standing,
         again: Option<Millis>,
+        failure: Option<&Failure>,
     ) -> Result<()> {
         match (again, standing.revision) {
-            (Some(due), _) => self.defer(run, standing, due, None),
+            (Some(due), _) => self.defer(run, standing, due, failure),
             (None, Some(revision)) => self.execute(
                 "DELETE FROM enhancer_queue WHERE run = ? AND revision = ?",
                 [run, revision],
             ),
             (None, None) => Ok(()),
         }
-    }
-
-    pub fn fail_enhancing(
-        &mut self,
-        run: i64,
-        standing: &Standing,
-        failure: &Failure,
-        again: Millis,
-    ) -> Result<()> {
-        self.defer(run, standing, again, Some(failure))
     }
 
     fn defer(

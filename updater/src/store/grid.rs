@@ -1,6 +1,5 @@
 //! What providers have published, and when each may be asked again.
 
-use std::collections::HashMap;
 use std::sync::Arc;
 
 use anyhow::Result;
@@ -8,13 +7,11 @@ use rusqlite::{Connection, params};
 
 use super::{Select, Writer};
 use crate::accounting::{Millis, Slot, Window};
+use crate::grid::plan::Days;
 use crate::pricing::{BRIDGE, Grid, STAND_IN_FOR, Series, Site, Value};
 
 /// In place of a day, for a feed that is read whole.
 pub const ALL_DAYS: i64 = -1;
-
-/// When each day that was answered for is to be asked for again, if ever.
-pub type Days = HashMap<i64, Option<Millis>>;
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Wait {

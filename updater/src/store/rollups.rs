@@ -142,6 +142,31 @@ impl Writer<'_> {
         found.map_or_else(|| self.spoil_running_sums_of(run), |place| self.take_out(run, place))
     }
 
+    /// The same for many, at a few statements for all.
+    pub(super) fn reopen_all(&self, runs: &[i64]) -> Result<()> {
+        const ROLLED_UP: &str = "FROM json_each(?) CROSS JOIN runs ON runs.id = value
+            WHERE value <= (SELECT last_run FROM rollup_state)
+              AND value NOT IN (SELECT run FROM open_runs)";
+        let runs = [serde_json::to_string(runs)?];
+        let sql = "DELETE FROM running_sums WHERE id IN (
+                       SELECT summed FROM json_each(?) CROSS JOIN open_runs ON run = value)";
+        self.execute(sql, runs.each_ref())?;
+        let sql =
+            format!("SELECT started, max(ended, started + 1), cluster {ROLLED_UP} ORDER BY 3, 1");
+        let mut lives: Vec<(i64, Window)> = self
+            .db
+            .all(&sql, runs.each_ref(), |row| Ok((row.get(2)?, window(row)?.in_whole_slots())))?;
+        lives.dedup_by(|(cluster, life), (earlier_cluster, earlier)| {
+            let touches = cluster == earlier_cluster && life.start <= earlier.end;
+            if touches {
+                earlier.end = earlier.end.max(life.end);
+            }
+            touches
+        });
+        self.execute(&format!("INSERT INTO open_runs (run) SELECT value {ROLLED_UP}"), runs)?;
+        lives.into_iter().try_for_each(|(cluster, life)| self.spoil_rollups(cluster, life))
+    }
+
     /// For a series, with the run that it had and the one that it now has.
     pub(super) fn reopen_both(&self, before: Option<i64>, after: Option<i64>) -> Result<()> {
         before

@@ -8,6 +8,7 @@ use anyhow::{Result, ensure};
 use joulebook::accounting::{HOUR, Window};
 use joulebook::config::Config;
 use joulebook::enhancers::{CHUNK, Chain};
+use joulebook::queries::jobs_to_enhance;
 use joulebook::recompute::{Report, Request};
 use joulebook::store::Store;
 use joulebook_tests::binaries;
@@ -116,7 +117,7 @@ fn enhance(updater: &Updater) -> Result<Duration> {
     let before = cpu_with_children()?;
     let mut chain = Chain::open(&config.clusters[0])?;
     for chunk in runs.chunks(CHUNK) {
-        let failures = chain.enhance(&db, chunk, PAST.end)?.failures();
+        let failures = chain.enhance(jobs_to_enhance(&db, &chain, chunk)?, PAST.end).failures();
         ensure!(failures.is_empty(), "{failures:?}");
     }
     // A child counts once it has ended.

@@ -14,6 +14,7 @@ use crate::accounting::{Millis, timestamp};
 use crate::cli::flags::period::PeriodFlags;
 use crate::config::{Cluster, Config, ConfigFlags};
 use crate::enhancers::{Batch, CHUNK, Chain, Definition};
+use crate::queries::jobs_to_enhance;
 use crate::store::{self, enhanced, enhancer_queue, enhancer_versions};
 use crate::text::format::{UNKNOWN, harmless};
 use crate::text::table::Align::{Left, Right};
@@ -274,6 +275,7 @@ impl Trial {
         }
         let period = self.period.resolve_open(now, &config.data.time_zone)?;
         let runs = enhanced::latest(db, &cluster.id, period, &self.job, self.limit)?;
-        Chain::open(&cluster)?.enhance(db, &runs, now.as_millisecond())
+        let mut chain = Chain::open(&cluster)?;
+        Ok(chain.enhance(jobs_to_enhance(db, &chain, &runs)?, now.as_millisecond()))
     }
 }

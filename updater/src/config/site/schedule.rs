@@ -4,7 +4,7 @@ use jiff::tz::TimeZone;
 use joulebook_common::yaml::{Node, Result, Section};
 
 use super::{PRICE, read_dated};
-use crate::moment::{MONTHS, WEEKDAYS};
+use crate::moment::{MONTHS, WEEKDAYS, place};
 use crate::pricing::{Period, Schedule};
 
 const MINUTES_IN_A_DAY: i64 = 24 * 60;
@@ -53,13 +53,7 @@ fn read_list<T>(
 
 /// The places in `names` of `sat` or of `fri-mon`.
 fn cycle(text: &str, names: &[&str]) -> Option<Vec<i8>> {
-    let place = |typed: &str| {
-        let typed = typed.trim();
-        (0i8..)
-            .zip(names)
-            .find(|(_, name)| typed.len() >= 3 && name.starts_with(typed))
-            .map(|found| found.0)
-    };
+    let place = |typed: &str| place(typed.trim(), names);
     let (first, last) = text.split_once('-').unwrap_or((text, text));
     let (first, last, count) = (place(first)?, place(last)?, i8::try_from(names.len()).ok()?);
     Some((0..=(last - first).rem_euclid(count)).map(|step| (first + step) % count).collect())

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
 use joulebook_common::secret::Secret;
+use joulebook_common::web_client::Credential;
 use joulebook_common::yaml::{self, Section};
 use mysql::prelude::Queryable;
 use mysql::{Conn, OptsBuilder};
@@ -20,8 +21,7 @@ struct Settings {
     port: u16,
     socket: Option<PathBuf>,
     user: String,
-    password: Option<Secret>,
-    password_file: Option<PathBuf>,
+    password: Option<Credential>,
     database: String,
     timeout: Duration,
 }
@@ -40,29 +40,24 @@ pub fn read(entry: &mut Section) -> yaml::Result<Recipe> {
             port: params.get("port")?.unwrap_or(3306),
             socket: params.path("socket")?,
             user: params.required("user")?.to()?,
-            password: params.get("password")?,
-            password_file: params.path("password_file")?,
+            password: Credential::read(params, "password")?,
             database: params.get("database")?.unwrap_or_else(|| "EAR".into()),
             timeout,
         };
-        if settings.password.is_some() && settings.password_file.is_some() {
-            return Err(params.error("give `password` or `password_file`, not both"));
-        }
         Ok(Recipe::new(move || Ok(Database { settings: settings.clone(), connection: None })))
     })
 }
 
 impl Settings {
     fn connect(&self) -> Result<(Conn, String)> {
-        let in_file = self.password_file.as_deref().map(yaml::read_text).transpose()?;
-        let password = in_file.as_deref().map(str::trim);
+        let password = self.password.as_ref().map(Credential::get).transpose()?;
         let options = OptsBuilder::new()
             .ip_or_hostname(Some(&self.host))
             .tcp_port(self.port)
             .socket(self.socket.as_ref().map(|path| path.to_string_lossy()))
             .prefer_socket(false)
             .user(Some(&self.user))
-            .pass(password.or(self.password.as_ref().map(Secret::expose)))
+            .pass(password.as_ref().map(Secret::expose))
             .db_name(Some(&self.database))
             .tcp_connect_timeout(Some(self.timeout))
             .read_timeout(Some(self.timeout))
@@ -134,6 +129,10 @@ impl Enhancer for Database {
             let ids: Vec<_> = ids.iter().map(u64::to_string).collect();
             self.fetch(&format!("WHERE a.job_id IN ({})", ids.join(",")))
         })
+    }
+
+    fn reads_shared_ids(&self) -> bool {
+        true
     }
 
     fn check(&mut self, _: &mut Call) -> Result<String> {

@@ -66,6 +66,10 @@ impl Enhancer for Eacct {
         })
     }
 
+    fn reads_shared_ids(&self) -> bool {
+        true
+    }
+
     fn check(&mut self, _: &mut Call) -> Result<String> {
         Ok(if self.fetch(&["-n", "5"])?.is_empty() {
             "eacct runs, but shows no job: it shows others' only to users whom EAR authorises"
@@ -147,7 +151,9 @@ fn parse(output: &str) -> Result<Vec<Step>> {
     let Some(names) = lines.next().filter(|line| !line.starts_with(NOTHING_FOUND)) else {
         return Ok(Vec::new());
     };
-    let header = Header::new(&cells(names)).context(Fault::Unavailable)?;
+    // Some versions leave out one separator of the header, and none of the rows'.
+    let mended = names.replace("FREQEARL_ENABLED", "FREQ;EARL_ENABLED");
+    let header = Header::new(&cells(&mended)).context(Fault::Unavailable)?;
     let step = |line| header.step(cells(line)).context("a line of eacct's output cannot be read");
     lines.filter(|&line| line != names).map(step).collect()
 }
@@ -186,6 +192,11 @@ mod tests {
                  NODEMGR_MIN_DC_POWER_W;NODEMGR_TIME_SEC\n\
                  7;4294967291;0;1000;1060;0;n1;0;;250.5;400;90;60",
                 &full,
+            ),
+            (
+                "JOBID;STEPID;JOBNAME;JOB_START_TIME;JOB_END_TIME;JOB_DEF_FREQEARL_ENABLED;NODENAME;\
+                 TIME_SEC;DC_NODE_POWER_W\n7;4294967291;a;1000;1060;2400000;1;n1;60;250.5",
+                &timed,
             ),
         ] {
             assert_eq!(parse(output).unwrap(), std::slice::from_ref(expected), "{output}");

@@ -74,7 +74,7 @@ fn enhancing_again_starts_from_the_record() {
         json!([["Cust_a", "1", null], ["User", "ALICE", "Alice"]])
     );
     assert_eq!(site.units(), before);
-    site.store().write(|writer| batch.store(writer)).unwrap();
+    site.store().write(|writer| writer.put_batch(&batch)).unwrap();
     assert_eq!((&site.units()[0]["username"], site.count("enhanced")), (&json!("Alice"), 0));
 }
 
@@ -84,12 +84,29 @@ fn a_record_that_changes_while_it_is_enhanced_stays_queued() {
     site.record(&[commented(1, "a=1")]);
     let stale = site.dry_run();
     site.record(&[commented(1, "a=2")]);
-    site.store().write(|writer| stale.store(writer)).unwrap();
+    site.store().write(|writer| writer.put_batch(&stale)).unwrap();
     assert_eq!(site.units()[0]["settled"], false);
     assert_eq!(site.enhance(&[])[0]["custom"]["Cust_a"], "2");
 
-    site.store().write(|writer| stale.store(writer)).unwrap();
+    site.store().write(|writer| writer.put_batch(&stale)).unwrap();
     assert_eq!(site.units()[0]["custom"]["Cust_a"], "2");
+}
+
+#[test]
+fn a_new_result_takes_its_runs_out_of_the_rollups_and_spoils_only_their_time() {
+    let mut site = Site::new(&[PAIRS]);
+    let at = |id, hour: i64| {
+        let [start, end] = [hour, hour + 2].map(|hour| timestamp(BEGIN + hour * HOUR));
+        Run { start, end: Some(end), ..run(id) }
+    };
+    site.enhance(&[at(1, 9), at(2, 0), at(3, 1), Run { user: "BOB".into(), ..at(4, 5) }]);
+    assert_eq!(site.count("open_runs"), 0);
+    site.configure(&[UPPER]);
+    let batch = site.dry_run();
+    site.store().write(|writer| writer.put_batch(&batch)).unwrap();
+    let stale = crate::store::rollups::stale(&site.db(), 1).unwrap();
+    let hours = stale.iter().map(|it| [it.start, it.end].map(|time| (time - BEGIN) / HOUR));
+    assert_eq!((Vec::from_iter(hours), site.count("open_runs")), (vec![[0, 3], [9, 11]], 3));
 }
 
 #[test]

@@ -19,7 +19,7 @@ use super::{Batch, Chain};
 use crate::access::Viewer;
 use crate::accounting::{DAY, HOUR, Millis, Window, timestamp};
 use crate::config::Config;
-use crate::queries::units;
+use crate::queries::{jobs_to_enhance, units};
 use crate::sources::{Allocation, Run};
 use crate::store::{Select, Store, open_for_reading};
 
@@ -151,7 +151,8 @@ impl Site {
     fn dry_run(&self) -> Batch {
         let db = self.db();
         let runs: Vec<i64> = db.all("SELECT id FROM runs", [], |row| row.get(0)).unwrap();
-        Chain::open(&self.config.clusters[0]).unwrap().enhance(&db, &runs, NOW).unwrap()
+        let mut chain = Chain::open(&self.config.clusters[0]).unwrap();
+        chain.enhance(jobs_to_enhance(&db, &chain, &runs).unwrap(), NOW)
     }
 
     fn units(&self) -> Vec<Value> {

@@ -31,7 +31,7 @@ fn classes_that_edit_the_table_run_in_order() {
     let batch = site.dry_run();
     let log: Vec<_> = batch.log.iter().map(|(_, line)| line).collect();
     assert_eq!(log, ["INFO shaping 2 jobs", "printed"]);
-    site.store().write(|writer| batch.store(writer)).unwrap();
+    site.store().write(|writer| writer.put_batch(&batch)).unwrap();
 
     let units = site.units();
     assert_eq!(
@@ -64,7 +64,7 @@ fn a_data_enhancer_gets_its_parameters_and_may_reorder_the_jobs() {
     site.record(&[run(1), wide, Run { project: "teaching-1".into(), ..run(3) }]);
     let batch = site.dry_run();
     assert!(batch.log[0].1.ends_with("api_token='<secret>'"), "{:?}", batch.log);
-    site.store().write(|writer| batch.store(writer)).unwrap();
+    site.store().write(|writer| writer.put_batch(&batch)).unwrap();
 
     let units = site.units();
     assert_eq!([0, 1, 2].map(|run| &units[run]["total_cost"]["tariff"]), [2.0, 5.0, 0.0]);

@@ -18,7 +18,8 @@ pub struct Layout<'a> {
     /// What stands above the header.
     pub titles: &'a [Row],
     pub header: Option<&'a Row>,
-    pub data: &'a [Row],
+    /// The rows that come before the data.
+    pub skipped: usize,
     pub start: TimeColumns,
     end: Option<TimeColumns>,
     pub value: usize,
@@ -39,7 +40,7 @@ pub enum End {
 }
 
 /// A row's start, its end and its value.
-type Cells<'a> = (Moment, Option<End>, Option<Figure<'a>>);
+pub type Cells<'a> = (Moment, Option<End>, Option<Figure<'a>>);
 
 pub fn is_data(cells: &[String]) -> bool {
     time_column(cells).is_some_and(|time| {
@@ -103,6 +104,7 @@ impl TimeColumns {
 }
 
 impl<'a> Layout<'a> {
+    /// `rows` reach at least to the first that is data.
     pub fn find(rows: &'a [Row], kind: Kind, column: Option<&str>) -> Result<Self> {
         let first = rows.iter().position(|row| is_data(&row.cells));
         let first = first.context("no row has a date, such as 2026-01-31 08:00, and a number")?;
@@ -182,9 +184,8 @@ impl<'a> Layout<'a> {
                 names(&mut candidates.into_iter())
             );
         };
-        let (titles, data) =
-            top.map_or((&rows[..first], &rows[first..]), |top| (&rows[..top], &rows[top + 1..]));
-        Ok(Self { titles, header, data, start, end, value })
+        let (titles, skipped) = (&rows[..top.unwrap_or(first)], top.map_or(first, |top| top + 1));
+        Ok(Self { titles, header, skipped, start, end, value })
     }
 
     pub fn heading(&self, column: usize) -> &str {
@@ -196,7 +197,7 @@ impl<'a> Layout<'a> {
     }
 
     /// `None` for a remark, a total or a repeated header.
-    pub fn read(&self, row: &'a Row) -> Result<Option<Cells<'a>>> {
+    pub fn read<'r>(&self, row: &'r Row) -> Result<Option<Cells<'r>>> {
         let (time, cell) = (self.start.text(row), row.cell(self.value));
         let Some((start, until)) =
             span(&time).or_else(|| Some((Moment::parse_number(&time)?, None)))

@@ -1,7 +1,7 @@
 //! A CSV file of times and values, as a supplier or a spreadsheet writes it.
 
 mod layout;
-mod numbers;
+pub(super) mod numbers;
 mod spans;
 pub(super) mod table;
 #[cfg(test)]
@@ -9,6 +9,7 @@ mod tests;
 mod times;
 
 use std::io::Read;
+use std::ops::ControlFlow;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -16,17 +17,18 @@ use anyhow::{Context, Result, bail, ensure};
 use jiff::tz::TimeZone;
 use joulebook_common::yaml::{self, Section};
 
-use self::layout::Layout;
+use self::layout::{Cells, Layout};
 use self::numbers::{Figure, Unit};
 use self::spans::Entry;
-use self::table::Table;
+use self::table::{Row, Table};
 use self::times::DateOrder;
-use super::{Http, Limits, MAX_GRAMS, MAX_PRICE, Opened, Setting, Source};
+use super::{Http, Limits, Opened, Setting, Source, plausible};
 use crate::accounting::{Millis, Window};
 use crate::config::read_time_zone;
 use crate::pricing::{Kind, Value};
 
 const MAX_BYTES: u64 = 64 << 20;
+const MAX_ROWS_BEFORE_DATA: usize = 100_000;
 /// In these currencies a kWh never costs [`DEAREST`] for long, so such prices are in another unit.
 const LARGE_CURRENCIES: [&str; 7] = ["EUR", "USD", "GBP", "CHF", "CAD", "AUD", "NZD"];
 const DEAREST: f64 = 2.0;
@@ -121,38 +123,17 @@ impl Source for File {
 
 impl File {
     fn values(&self, bytes: &[u8]) -> Result<Vec<Value>> {
-        let table = Table::parse(bytes, layout::is_data)?;
-        let layout = Layout::find(&table.rows, self.kind, self.column.as_deref())?;
-        let mut rows = Vec::new();
-        for row in layout.data {
-            let read = layout.read(row).with_context(|| format!("line {}", row.line))?;
-            rows.extend(read.map(|(start, end, figure)| (row, start, end, figure)));
+        let table = Table::parse(bytes, layout::is_data);
+        let mut head = Vec::new();
+        for row in table.rows().take(MAX_ROWS_BEFORE_DATA) {
+            head.push(row?);
+            if head.last().is_some_and(|row| layout::is_data(&row.cells)) {
+                break;
+            }
         }
-        let figures = || rows.iter().filter_map(|(row, .., figure)| Some((*row, figure.as_ref()?)));
-        let mark =
-            self.decimal_mark(figures().map(|(row, figure)| (row.line, figure)), table.delimiter)?;
-        let (first_row, first) = figures().next().context("its column of values is empty")?;
-        let mut unit = self.unit(&layout, first_row, first);
-        unit.currency = unit.currency.or_else(|| figures().find_map(|row| row.1.unit().currency));
-        let (times, over) = self.scale(&unit)?;
-        let range = if self.kind == Kind::Price { -MAX_PRICE..=MAX_PRICE } else { 0.0..=MAX_GRAMS };
-        let mut entries = Vec::new();
-        for (row, start, end, figure) in rows {
-            let (line, cell) = (row.line, row.cell(layout.value));
-            let value = figure.map(|figure| {
-                ensure!(
-                    self.unit.is_some() || figure.unit().or(unit.clone()) == unit,
-                    "line {line}: {cell:?} is in another unit than the rows before"
-                );
-                let value = figure.value(mark).with_context(|| {
-                    format!("line {line}: {cell:?} is not written with the decimal mark {mark:?}")
-                })? * times
-                    / over;
-                ensure!(range.contains(&value), "line {line}: {cell:?} is out of range");
-                Ok(value)
-            });
-            entries.push(Entry { line, start, end, value: value.transpose()? });
-        }
+        let layout = Layout::find(&head, self.kind, self.column.as_deref())?;
+        let (entries, unit) = self.entries(&table, &layout)?;
+        drop(table);
         if unit.energy.is_none() && unit.mass.is_none() && !unit.is_cents {
             self.ensure_usual_size(&entries, &unit)?;
         }
@@ -161,10 +142,11 @@ impl File {
             .clone()
             .or_else(|| layout.time_headings().find_map(times::zone_in_heading));
         let spans = spans::resolve(
-            entries,
+            &entries,
             self.date_order,
             named_zone.as_ref().unwrap_or(&self.site_zone),
         )?;
+        drop(entries);
         let name = self.path.file_name().unwrap_or_default();
         let origin: Arc<str> = format!("the file {}", name.display()).into();
         let currency = unit.currency.filter(|_| self.kind == Kind::Price).map(Arc::from);
@@ -175,29 +157,48 @@ impl File {
         Ok(spans.into_iter().map(value).collect())
     }
 
-    fn decimal_mark<'a>(
+    /// With the unit that their values were in.
+    fn entries(&self, table: &Table, layout: &Layout) -> Result<(Vec<Entry>, Unit)> {
+        let mark = self.decimal_mark.map_or_else(|| find_decimal_mark(table, layout), Ok)?;
+        let (mut entries, mut unit) = (Vec::new(), None);
+        each_row(table, layout, |row, (start, end, figure)| {
+            let value = figure.map(|figure| {
+                let unit = unit.get_or_insert_with(|| self.unit(layout, row, &figure));
+                self.value(&figure, mark, unit, (row.line, row.cell(layout.value)))
+            });
+            entries.push(Entry { line: row.line, start, end, value: value.transpose()? });
+            Ok(ControlFlow::Continue(()))
+        })?;
+        Ok((entries, unit.context("its column of values is empty")?))
+    }
+
+    /// Per kWh. The first figure that names a currency gives `unit` that, if it has none.
+    fn value(
         &self,
-        figures: impl Iterator<Item = (u64, &'a Figure<'a>)> + Clone,
-        delimiter: u8,
-    ) -> Result<char> {
-        let proven = self
-            .decimal_mark
-            .or_else(|| figures.clone().find_map(|(_, figure)| figure.decimal_mark()));
-        // Where commas part the cells, a point is a decimal point.
-        let is_in_doubt = |figure: &Figure| {
-            figure.has_mark() && (delimiter != b',' || figure.value(',') < figure.value('.'))
-        };
-        match (proven, figures.into_iter().find(|(_, figure)| is_in_doubt(figure))) {
-            (None, Some((line, _))) => bail!(
-                "line {line}: its number can have a decimal mark or a thousands separator: set \
-                 `decimal` to point or comma"
-            ),
-            (mark, _) => Ok(mark.unwrap_or('.')),
+        figure: &Figure,
+        mark: char,
+        unit: &mut Unit,
+        (line, cell): (u64, &str),
+    ) -> Result<f64> {
+        let own = figure.unit();
+        if unit.currency.is_none() {
+            unit.currency.clone_from(&own.currency);
         }
+        ensure!(
+            self.unit.is_some() || own.or(unit.clone()) == *unit,
+            "line {line}: {cell:?} is in another unit than the rows before"
+        );
+        let (times, over) = self.scale(unit)?;
+        let number = figure.value(mark).with_context(|| {
+            format!("line {line}: {cell:?} is not written with the decimal mark {mark:?}")
+        })?;
+        let value = number * times / over;
+        ensure!(plausible(self.kind).contains(&value), "line {line}: {cell:?} is out of range");
+        Ok(value)
     }
 
     /// The nearer to the number a unit is written, the more it counts.
-    fn unit(&self, layout: &Layout, row: &table::Row, figure: &Figure) -> Unit {
+    fn unit(&self, layout: &Layout, row: &Row, figure: &Figure) -> Unit {
         let own = [figure.unit(), Unit::read(layout.heading(layout.value))];
         let others =
             row.cells.iter().chain(layout.titles.iter().rev().flat_map(|title| &title.cells));
@@ -249,5 +250,43 @@ impl File {
             );
         }
         Ok(())
+    }
+}
+
+/// Gives each row that has a time, until `take` breaks off.
+fn each_row(
+    table: &Table,
+    layout: &Layout,
+    mut take: impl FnMut(&Row, Cells) -> Result<ControlFlow<()>>,
+) -> Result<()> {
+    for row in table.rows().skip(layout.skipped) {
+        let row = row?;
+        if let Some(cells) = layout.read(&row).with_context(|| format!("line {}", row.line))?
+            && take(&row, cells)?.is_break()
+        {
+            break;
+        }
+    }
+    Ok(())
+}
+
+/// That of the first figure that proves one.
+fn find_decimal_mark(table: &Table, layout: &Layout) -> Result<char> {
+    let (mut proven, mut doubt) = (None, None);
+    each_row(table, layout, |row, (.., figure)| {
+        if let Some(figure) = figure.filter(Figure::has_mark) {
+            proven = figure.decimal_mark();
+            // Where commas part the cells, a point is a decimal point.
+            let is_in_doubt = table.delimiter != b',' || figure.value(',') < figure.value('.');
+            doubt = doubt.or(is_in_doubt.then_some(row.line));
+        }
+        Ok(if proven.is_some() { ControlFlow::Break(()) } else { ControlFlow::Continue(()) })
+    })?;
+    match (proven, doubt) {
+        (None, Some(line)) => bail!(
+            "line {line}: its number can have a decimal mark or a thousands separator: set \
+             `decimal` to point or comma"
+        ),
+        (mark, _) => Ok(mark.unwrap_or('.')),
     }
 }

@@ -20,8 +20,8 @@ pub struct Entry {
 }
 
 /// An entry whose start is known.
-struct Placed {
-    entry: Entry,
+struct Placed<'a> {
+    entry: &'a Entry,
     clock: DateTime,
     start: Millis,
     /// Whether the clock shows this time twice.
@@ -30,13 +30,13 @@ struct Placed {
 
 /// In order of time. A later one may cut an earlier one short.
 pub fn resolve(
-    entries: Vec<Entry>,
+    entries: &[Entry],
     order: Option<DateOrder>,
     zone: &TimeZone,
 ) -> Result<Vec<(Window, f64)>> {
-    let order = order.map_or_else(|| date_order(&entries), Ok)?;
+    let order = order.map_or_else(|| date_order(entries), Ok)?;
     let mut rows = place(entries, order, zone)?;
-    rows.sort_by_key(|row| row.start);
+    rows.sort_unstable_by_key(|row| (row.start, row.entry.line));
     for [earlier, row] in rows.array_windows() {
         ensure!(
             earlier.start != row.start || earlier.entry.value == row.entry.value,
@@ -94,20 +94,18 @@ fn date_order(entries: &[Entry]) -> Result<DateOrder> {
 }
 
 /// The first row of a time that the clock shows twice is the earlier, in the file's direction.
-fn place(entries: Vec<Entry>, order: DateOrder, zone: &TimeZone) -> Result<Vec<Placed>> {
+fn place<'a>(entries: &'a [Entry], order: DateOrder, zone: &TimeZone) -> Result<Vec<Placed<'a>>> {
     let clock = |entry: &Entry| {
         entry
             .start
             .civil(order)
             .with_context(|| format!("line {}: there is no such date", entry.line))
     };
-    let mut entries: Vec<_> =
-        entries.into_iter().map(|entry| Ok((clock(&entry)?, entry))).collect::<Result<_>>()?;
-    if entries.first().map(|first| first.0) > entries.last().map(|last| last.0) {
-        entries.reverse();
-    }
-    let (mut rows, mut seen) = (Vec::new(), HashSet::new());
-    for (clock, entry) in entries {
+    let ends = [entries.first(), entries.last()].map(|end| end.and_then(|end| clock(end).ok()));
+    let (mut rows, mut seen) = (Vec::with_capacity(entries.len()), HashSet::new());
+    for index in 0..entries.len() {
+        let entry = &entries[if ends[0] > ends[1] { entries.len() - 1 - index } else { index }];
+        let clock = clock(entry)?;
         let time = entry.start.zone().unwrap_or(zone).to_ambiguous_timestamp(clock);
         let is_repeated = matches!(time.offset(), AmbiguousOffset::Fold { .. });
         if matches!(time.offset(), AmbiguousOffset::Gap { .. }) && entry.start.clock.is_some() {

@@ -8,8 +8,7 @@ const SAMPLE: usize = 200;
 
 pub struct Table {
     pub delimiter: u8,
-    /// Without the empty ones.
-    pub rows: Vec<Row>,
+    text: String,
 }
 
 pub struct Row {
@@ -26,14 +25,19 @@ impl Row {
 
 impl Table {
     /// Takes the delimiter by which most rows are data, and of equals the rarer one.
-    pub fn parse(bytes: &[u8], is_data: impl Fn(&[String]) -> bool) -> Result<Self> {
+    pub fn parse(bytes: &[u8], is_data: impl Fn(&[String]) -> bool) -> Self {
         // The reader counts only line feeds, and counts the one of a CRLF late.
         let text = encoding_rs::UTF_8.decode(bytes).0.replace("\r\n", "\n").replace('\r', "\n");
         let score = |&delimiter: &u8| {
             rows(&text, delimiter).take(SAMPLE).flatten().filter(|row| is_data(&row.cells)).count()
         };
         let delimiter = DELIMITERS.into_iter().max_by_key(score).unwrap_or(b',');
-        Ok(Self { delimiter, rows: rows(&text, delimiter).collect::<Result<_>>()? })
+        Self { delimiter, text }
+    }
+
+    /// Without the empty ones. They are read anew each time, for kept they take twenty times the file.
+    pub fn rows(&self) -> impl Iterator<Item = Result<Row>> {
+        rows(&self.text, self.delimiter)
     }
 }
 

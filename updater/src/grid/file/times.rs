@@ -4,10 +4,9 @@ use jiff::civil::{Date, DateTime};
 use jiff::tz::{Offset, TimeZone};
 use jiff::{SignedDuration, Timestamp};
 
-const MONTHS: [&str; 12] =
-    ["jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec"];
-const FILLERS: [&str; 14] =
-    ["mon", "tue", "wed", "thu", "fri", "sat", "sun", "st", "nd", "rd", "th", "t", "at", "of"];
+use crate::moment::{MONTHS, WEEKDAYS, place};
+
+const FILLERS: [&str; 7] = ["st", "nd", "rd", "th", "t", "at", "of"];
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum DateOrder {
@@ -163,9 +162,9 @@ fn day(text: &str) -> Option<Day> {
     let mut month = None;
     for word in text.split(|letter: char| !letter.is_alphabetic()).filter(|word| !word.is_empty()) {
         let stem = word.get(..3).unwrap_or(word);
-        match (1..).zip(MONTHS).find(|(_, name)| *name == stem) {
-            Some((number, _)) => month = Some(number),
-            None if FILLERS.contains(&stem) => {}
+        match place(stem, &MONTHS) {
+            Some(index) => month = Some(index + 1),
+            None if FILLERS.contains(&stem) || place(stem, &WEEKDAYS).is_some() => {}
             None => return None,
         }
     }

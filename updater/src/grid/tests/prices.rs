@@ -157,3 +157,13 @@ fn a_schedule_follows_the_sites_clock_through_both_changes() {
         assert_near(cost(job), expected);
     }
 }
+
+#[test]
+fn ireland_is_asked_for_in_the_spelling_of_energy_charts() {
+    for zone in ["IE", "ie_sem", "IE(SEM)"] {
+        let server = Server::start(|request| energy_charts(request, rising));
+        let site = format!("price: [{{provider: energy_charts, zone: {zone}, {}}}]", via(&server));
+        Updater::new("2026-01-15T00:00", &site).update("2026-01-15T01:00");
+        assert_eq!(server.requests()[0].get("bzn"), "IE(SEM)");
+    }
+}

@@ -100,7 +100,7 @@ pub fn entsoe(request: &Request, price: impl Fn(Millis) -> Option<f64>) -> Reply
 /// Both ends are included, and a window of over 40 days fails.
 pub fn energy_charts(request: &Request, price: impl Fn(Millis) -> Option<f64>) -> Reply {
     let (start, end) = (at(request.get("start")), at(request.get("end")));
-    if request.path != "/price" || request.get("bzn") != "FR" {
+    if request.path != "/price" || !["FR", "IE(SEM)"].contains(&request.get("bzn")) {
         return reply(400, "no such bidding zone");
     }
     if end - start > 40 * DAY {

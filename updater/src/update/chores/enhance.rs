@@ -10,6 +10,7 @@ use super::Chore;
 use crate::accounting::{Millis, SECOND};
 use crate::config::Cluster;
 use crate::enhancers::{CHUNK, Chain, Version};
+use crate::queries::jobs_to_enhance;
 use crate::store::{enhancer_queue, open_for_reading};
 use crate::text::format::harmless;
 use crate::update::Books;
@@ -76,9 +77,12 @@ impl Worker {
             while !is_broken {
                 let runs = enhancer_queue::due(&db, (id, have_failed), now, after, CHUNK)?;
                 let Some(&last) = runs.last() else { break };
-                let enhance = |chain: &mut Chain| match have_failed {
-                    true => chain.enhance(&db, &runs, now),
-                    false => chain.enhance_changed(&db, &runs, now),
+                let enhance = |chain: &mut Chain| {
+                    let jobs = jobs_to_enhance(&db, chain, &runs)?;
+                    anyhow::Ok(match have_failed {
+                        true => chain.enhance(jobs, now),
+                        false => chain.enhance_changed(jobs, now),
+                    })
                 };
                 let mut batch = enhance(&mut chain)?;
                 // A program reads its own files, so it may have run what was saved meanwhile.
@@ -91,7 +95,7 @@ impl Worker {
                 for (enhancer, line) in &batch.log {
                     info!("enhancer {enhancer}: {}", harmless(line));
                 }
-                books.store.write(|writer| batch.store(writer))?;
+                books.store.write(|writer| writer.put_batch(&batch))?;
                 failures.extend(batch.failures());
                 failures.truncate(NAMED_FAILURES);
                 (after, is_broken) = (last, batch.is_broken);

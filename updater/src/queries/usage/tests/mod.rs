@@ -23,7 +23,7 @@ use crate::config::Config;
 use crate::enhancers::Enhanced;
 use crate::queries::Unit;
 use crate::sources::{Allocation, Run};
-use crate::store::enhanced::{self, Made};
+use crate::store::enhanced;
 use crate::store::{Select, Store, Writer, open_for_reading};
 
 const ADMIN: &Viewer = &Viewer::FILE_READER;
@@ -136,7 +136,7 @@ impl Books {
     /// Deletes the runs that ended before `time`.
     fn expire(&mut self, time: Millis) {
         self.settings["server"]["data"]["retention_period"] =
-            format!("{}m", (self.now - time) / MINUTE).into();
+            format!("{}s", (self.now - time) / MINUTE * 60).into();
         self.update(0);
         self.settings["server"]["data"]["retention_period"] = Value::Null;
     }
@@ -168,11 +168,9 @@ impl Books {
 
     fn enhance(&self, job: u32, result: Enhanced) {
         self.write_to(job, |writer, run| {
-            let (mut job, standing) = enhanced::jobs(writer.connection(), &[run])?.remove(0);
+            let mut job = enhanced::jobs(writer.connection(), &[run], false)?.remove(0);
             job.enhanced = result;
-            let made =
-                Made { versions: writer.stored_name("[]")?, input: Some(1), currency: "EUR" };
-            writer.put_enhanced(&job, &standing, made)
+            writer.put_enhanced(&[&job], writer.stored_name("[]")?, "EUR")
         });
     }
 
