@@ -13,7 +13,6 @@ rules:
   - apiGroups: [""]
     resources: [pods]
     verbs: [list, watch]
-  # Only with `project_annotations`.
   - apiGroups: [""]
     resources: [namespaces]
     verbs: [list]

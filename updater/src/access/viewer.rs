@@ -12,6 +12,9 @@ const OPEN_PROJECTS: &str = "SELECT DISTINCT cluster, project FROM members
 /// To have no project is not to share one.
 const ALL_PROJECTS: &str =
     "SELECT DISTINCT cluster, project FROM members WHERE user = ? AND project != 0";
+/// A cloud can give a name to someone else. It is its first holder's only while that one is a member.
+const DISOWNED: &str = "SELECT cluster FROM holders WHERE kind = 'user' AND name = ?1
+    AND cluster NOT IN (SELECT cluster FROM members WHERE user = ?2 AND role = 'member')";
 
 /// On whose behalf the database is read.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -32,6 +35,8 @@ pub struct Sight {
     projects: Vec<(i64, i64)>,
     /// The clusters on which it shows nothing.
     foreign: Vec<i64>,
+    /// The clouds on which the runs under the user's name may be those of a deleted namesake.
+    disowned: Vec<i64>,
 }
 
 impl Sight {
@@ -42,7 +47,11 @@ impl Sight {
     }
 
     pub fn is_of(&self, user: i64, cluster: i64) -> bool {
-        self.user == Some(user) && !self.foreign.contains(&cluster)
+        self.user == Some(user) && self.is_at_home_on(cluster)
+    }
+
+    fn is_at_home_on(&self, cluster: i64) -> bool {
+        !self.foreign.contains(&cluster) && !self.disowned.contains(&cluster)
     }
 
     /// If it shows one user's and nothing else.
@@ -60,20 +69,22 @@ impl Sight {
 
     fn condition(&self, user_column: &str) -> String {
         let pairs: Vec<_> = self.projects.iter().map(|pair| format!("{pair:?}")).collect();
-        let condition = match self.user {
+        let own = self.user.map(|id| except_on(format!("{user_column} = {id}"), &self.disowned));
+        let condition = match own {
             None => u8::from(self.is_all).to_string(),
-            Some(id) if pairs.is_empty() => format!("{user_column} = {id}"),
-            Some(id) => format!(
-                "({user_column} = {id} OR (cluster, project) IN (VALUES {}))",
-                pairs.join(", ")
-            ),
+            Some(own) if pairs.is_empty() => own,
+            Some(own) => format!("({own} OR (cluster, project) IN (VALUES {}))", pairs.join(", ")),
         };
-        let foreign: Vec<_> = self.foreign.iter().map(i64::to_string).collect();
-        if foreign.is_empty() {
-            condition
-        } else {
-            format!("({condition} AND cluster NOT IN ({}))", foreign.join(", "))
-        }
+        except_on(condition, &self.foreign)
+    }
+}
+
+fn except_on(condition: String, clusters: &[i64]) -> String {
+    let ids: Vec<_> = clusters.iter().map(i64::to_string).collect();
+    if ids.is_empty() {
+        condition
+    } else {
+        format!("({condition} AND cluster NOT IN ({}))", ids.join(", "))
     }
 }
 
@@ -152,7 +163,7 @@ impl Viewer {
         let sight = self.sight_of_runs(db)?;
         let sql = "SELECT id FROM names WHERE text = ?";
         let project = db.first(sql, [project], |row| row.get(0))?.unwrap_or(-1);
-        let is_own = !user.is_empty() && user == self.name && !sight.foreign.contains(&cluster);
+        let is_own = !user.is_empty() && user == self.name && sight.is_at_home_on(cluster);
         Ok(is_own || sight.shows(-1, cluster, project))
     }
 
@@ -191,7 +202,9 @@ impl Viewer {
     pub fn sight_of_own(&self, db: &Connection) -> Result<Sight> {
         let sql = "SELECT id FROM clusters WHERE name IN (SELECT value FROM json_each(?))";
         let foreign = db.all(sql, [serde_json::to_string(&self.foreign)?], |row| row.get(0))?;
-        Ok(Sight { user: self.id(db)?, foreign, ..Sight::default() })
+        let user = self.id(db)?;
+        let disowned = db.all(DISOWNED, params![self.name, user], |row| row.get(0))?;
+        Ok(Sight { user, foreign, disowned, ..Sight::default() })
     }
 
     fn own_or_in(&self, db: &Connection, projects: &str) -> Result<Sight> {

@@ -55,8 +55,6 @@ pub struct Cluster {
     pub cli: Cli,
     /// How much of the scheduler's history is asked for at once.
     pub max_update_interval: Duration,
-    /// The folder of the database.
-    pub data_path: PathBuf,
 }
 
 /// How to run a scheduler's commands.
@@ -114,7 +112,6 @@ impl Cluster {
             enhancers,
             cli,
             scheduler,
-            data_path: data.path.clone(),
             max_update_interval,
         })
     }

@@ -1,18 +1,14 @@
 //! For managers that tell only the present: what the books know of the past.
 
 use std::collections::HashSet;
-use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 use jiff::Timestamp;
-use rusqlite::Connection;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use super::{Allocation, Progress, Resume, Run, Sink};
-use crate::accounting::{DAY, Held, Resizes, Window, timestamp};
-use crate::config::Cluster;
-use crate::store::{cursors, known_runs, open_for_reading};
+use super::{Allocation, Holder, Kind, Progress, Resume, Run, Sink};
+use crate::accounting::{DAY, Held, Millis, Resizes, Window, timestamp};
 
 /// The state of a run that was gone without a word.
 pub const VANISHED: &str = "VANISHED";
@@ -50,9 +46,9 @@ impl<Mark: Serialize + DeserializeOwned> Cursor<Mark> {
     }
 
     /// For a day, moves vanished runs' ends to where their nodes' readings show them to be.
-    pub fn correct_ends(&mut self, known: &Known, now: Timestamp, sink: Sink) -> Result<()> {
+    pub fn correct_ends(&mut self, known: &dyn Known, now: Timestamp, sink: Sink) -> Result<()> {
         let Some(gap) = self.gap else { return Ok(()) };
-        for (id, seen) in known_runs::outlived(&known.db, known.cluster, VANISHED, gap)? {
+        for (id, seen) in known.outlived(VANISHED, gap)? {
             if let Some(run) = known.latest(&id)?.filter(|run| run.state == VANISHED) {
                 sink(Run { end: Some(timestamp(seen)), ..run })?;
             }
@@ -62,36 +58,42 @@ impl<Mark: Serialize + DeserializeOwned> Cursor<Mark> {
     }
 }
 
-/// Where a cluster's runs are stored.
-pub struct Books {
-    folder: PathBuf,
-    cluster: String,
-}
-
-impl Books {
-    pub fn of(cluster: &Cluster) -> Self {
-        Self { folder: cluster.data_path.clone(), cluster: cluster.id.clone() }
-    }
-
-    pub fn open(&self) -> Result<Known> {
-        let db = open_for_reading(&self.folder)?;
-        Ok(Known { cluster: cursors::cluster(&db, &self.cluster)?.id, db })
-    }
-}
-
 /// A cluster's stored runs. Those of the read in progress may not be among them yet.
-pub struct Known {
-    db: Connection,
-    cluster: i64,
+pub trait Known {
+    /// The last run of a job, with the fields that virtual machines and pods have.
+    fn latest(&self, id: &str) -> Result<Option<Run>>;
+
+    /// The ids of the jobs that are running.
+    fn running(&self) -> Result<HashSet<Box<str>>>;
+
+    /// The jobs in `state` that end in `period` but that a node saw later in it, and until when.
+    fn outlived(&self, state: &str, period: Window) -> Result<Vec<(String, Millis)>>;
+
+    /// Those that are booked as `name` or as `name~ID`, oldest first.
+    fn holders(&self, kind: Kind, name: &str) -> Result<Vec<Holder>>;
 }
 
-impl Known {
-    pub fn latest(&self, id: &str) -> Result<Option<Run>> {
-        known_runs::latest(&self.db, self.cluster, id)
+/// Opens them, for one read.
+pub type Books = Box<dyn Fn() -> Result<Box<dyn Known>> + Send>;
+
+/// Books with nothing in them.
+pub(super) struct Blank;
+
+impl Known for Blank {
+    fn latest(&self, _: &str) -> Result<Option<Run>> {
+        Ok(None)
     }
 
-    pub fn running(&self) -> Result<HashSet<Box<str>>> {
-        known_runs::running(&self.db, self.cluster)
+    fn running(&self) -> Result<HashSet<Box<str>>> {
+        Ok(HashSet::new())
+    }
+
+    fn outlived(&self, _: &str, _: Window) -> Result<Vec<(String, Millis)>> {
+        Ok(Vec::new())
+    }
+
+    fn holders(&self, _: Kind, _: &str) -> Result<Vec<Holder>> {
+        Ok(Vec::new())
     }
 }
 

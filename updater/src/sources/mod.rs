@@ -1,6 +1,8 @@
 //! Schedulers' records of who ran what, where and when.
 
+mod amounts;
 pub mod gridengine;
+pub mod holders;
 mod known;
 pub mod kubernetes;
 pub mod local;
@@ -14,17 +16,18 @@ pub mod slurm;
 #[cfg(test)]
 mod test_books;
 
-pub use joulebook_common::hostlist;
-
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use anyhow::Result;
 use jiff::Timestamp;
 use joulebook_common::energy::Microjoules;
+use joulebook_common::hostlist::Hostlist;
 use joulebook_common::source::Source;
 use nix::unistd::User;
 
-use self::hostlist::Hostlist;
+pub use self::holders::{Holder, Kind};
+pub use self::known::{Books, Known};
 use self::log::Log;
 use crate::accounting::{Held, Resizes};
 use crate::config::{Cluster, Scheduler};
@@ -77,6 +80,8 @@ pub struct Run {
     pub energy_source: Option<Source>,
     pub custom: Custom,
     pub told: Told,
+    /// Those whose names are in no stored run yet.
+    pub holders: Vec<Holder>,
 }
 
 /// How much of a run its source tells. Only all of it replaces a stored run that has ended.
@@ -123,6 +128,8 @@ pub struct Member {
 #[strum(serialize_all = "snake_case")]
 pub enum Role {
     Member,
+    /// A member whose name is another's in the books, and who must not see that one's runs.
+    Namesake,
     /// May see all of the project's runs.
     Coordinator,
 }
@@ -157,7 +164,9 @@ pub trait JobSource: Send {
 
     /// Gives the runs of jobs that a node has seen since `since` and that `read` has not given.
     /// The ids come from labels, so they can be any text. A source that cannot be asked gives none.
-    fn find(&mut self, ids: &[String], since: Timestamp, sink: Sink) -> Result<()>;
+    fn find(&mut self, _ids: &[String], _since: Timestamp, _sink: Sink) -> Result<()> {
+        Ok(())
+    }
 
     /// Who belongs to which project; `None` if the scheduler cannot be asked. `cluster_name` is that
     /// of its runs, and empty until there is one.
@@ -184,8 +193,13 @@ pub trait JobSource: Send {
     }
 }
 
-/// The source of a cluster's jobs. Nothing is read until it is asked.
+/// The source of a cluster's jobs, for questions whose answers are not stored.
 pub fn open(cluster: &Cluster) -> Result<Box<dyn JobSource>> {
+    open_with(cluster, Box::new(|| Ok(Box::new(known::Blank))))
+}
+
+/// Nothing is read until it is asked.
+pub fn open_with(cluster: &Cluster, books: Books) -> Result<Box<dyn JobSource>> {
     Ok(match &cluster.scheduler {
         Scheduler::Slurm(Some(rest)) => {
             Box::new(slurm::Slurm::over_rest(rest, cluster.max_update_interval)?)
@@ -194,14 +208,20 @@ pub fn open(cluster: &Cluster) -> Result<Box<dyn JobSource>> {
             Box::new(slurm::Slurm::new(cluster.cli.clone(), cluster.max_update_interval))
         }
         Scheduler::Local(_) => Box::new(local::Local::new(local::path_of(Some(cluster))?)),
-        Scheduler::Openstack(settings) => Box::new(openstack::Openstack::new(cluster, settings)?),
-        Scheduler::Kubernetes(settings) => Box::new(kubernetes::Kubernetes::new(cluster, settings)),
+        Scheduler::Openstack(settings) => Box::new(openstack::Openstack::new(settings, books)?),
+        Scheduler::Kubernetes(settings) => Box::new(kubernetes::Kubernetes::new(settings, books)),
         Scheduler::Gridengine(log) => {
             Box::new(Log::<gridengine::Gridengine>::open(log, &cluster.cli)?)
         }
         Scheduler::Pbs(log) => Box::new(Log::<pbs::Pbs>::open(log, &cluster.cli)?),
         Scheduler::Lsf(log) => Box::new(Log::<lsf::Lsf>::open(log, &cluster.cli)?),
     })
+}
+
+/// How many projects and how many users there are among `members`.
+pub fn count_members(members: &[Member]) -> (usize, usize) {
+    let count = |name: fn(&Member) -> &str| BTreeSet::from_iter(members.iter().map(name)).len();
+    (count(|member| &member.project), count(|member| &member.user))
 }
 
 /// The number itself where the system knows no such user.

@@ -21,13 +21,29 @@ pub fn read_object<T: DeserializeOwned>(reply: impl Read) -> Result<T> {
 pub fn read_list(
     reply: impl Read,
     key: &str,
-    each: impl FnMut(&str),
+    mut each: impl FnMut(&str),
 ) -> Result<Map<String, Value>> {
-    within(LIST_LIMIT, reply, |reader| {
-        let mut json = serde_json::Deserializer::from_reader(reader);
-        let others = json.deserialize_map(List { key, each })?;
-        json.end().map(|()| others)
-    })
+    let mut others = Map::new();
+    let take = |item: &str| {
+        each(item);
+        true
+    };
+    let has_list = within(LIST_LIMIT, reply, |json| stream_list(json, key, &mut others, take))?;
+    ensure!(has_list, "the reply has no list `{key}`");
+    Ok(others)
+}
+
+/// Like [`read_list`], with no limit, and for as long as `each` wants more. It fills `others` as far
+/// as it gets, and returns whether there was such a list.
+pub fn stream_list(
+    reply: impl Read,
+    key: &str,
+    others: &mut Map<String, Value>,
+    each: impl FnMut(&str) -> bool,
+) -> serde_json::Result<bool> {
+    let mut json = serde_json::Deserializer::from_reader(reply);
+    let has_list = json.deserialize_map(List { key, others, each })?;
+    json.end().map(|()| has_list)
 }
 
 /// What a refusal says, fit for a log. Each service has its own place for the `message`.
@@ -51,34 +67,34 @@ fn within<R: Read, T>(
 
 struct List<'a, F> {
     key: &'a str,
+    others: &'a mut Map<String, Value>,
     each: F,
 }
 
-impl<'de, F: FnMut(&str)> de::Visitor<'de> for List<'_, F> {
-    type Value = Map<String, Value>;
+impl<'de, F: FnMut(&str) -> bool> de::Visitor<'de> for List<'_, F> {
+    type Value = bool;
 
     fn expecting(&self, out: &mut fmt::Formatter) -> fmt::Result {
         write!(out, "an object with the list `{}`", self.key)
     }
 
     fn visit_map<A: de::MapAccess<'de>>(mut self, mut map: A) -> Result<Self::Value, A::Error> {
-        let (mut others, mut has_list) = (Map::new(), false);
+        let mut has_list = false;
         while let Some(key) = map.next_key::<String>()? {
             if key == self.key {
                 map.next_value_seed(Items(&mut self.each))?;
                 has_list = true;
             } else {
-                others.insert(key, map.next_value()?);
+                self.others.insert(key, map.next_value()?);
             }
         }
-        let missing = || de::Error::custom(format!("the reply has no list `{}`", self.key));
-        has_list.then_some(others).ok_or_else(missing)
+        Ok(has_list)
     }
 }
 
 struct Items<F>(F);
 
-impl<'de, F: FnMut(&str)> DeserializeSeed<'de> for Items<F> {
+impl<'de, F: FnMut(&str) -> bool> DeserializeSeed<'de> for Items<F> {
     type Value = ();
 
     fn deserialize<D: Deserializer<'de>>(self, json: D) -> Result<(), D::Error> {
@@ -86,7 +102,7 @@ impl<'de, F: FnMut(&str)> DeserializeSeed<'de> for Items<F> {
     }
 }
 
-impl<'de, F: FnMut(&str)> de::Visitor<'de> for Items<F> {
+impl<'de, F: FnMut(&str) -> bool> de::Visitor<'de> for Items<F> {
     type Value = ();
 
     fn expecting(&self, out: &mut fmt::Formatter) -> fmt::Result {
@@ -95,7 +111,9 @@ impl<'de, F: FnMut(&str)> de::Visitor<'de> for Items<F> {
 
     fn visit_seq<A: de::SeqAccess<'de>>(mut self, mut items: A) -> Result<(), A::Error> {
         while let Some(item) = items.next_element::<Box<RawValue>>()? {
-            self.0(item.get());
+            if !self.0(item.get()) {
+                return Err(de::Error::custom("no more is wanted"));
+            }
         }
         Ok(())
     }

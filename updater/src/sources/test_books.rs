@@ -18,7 +18,7 @@ use crate::accounting::{
 };
 use crate::config::Config;
 use crate::queries::{Unit, units};
-use crate::store::{Store, open_for_reading};
+use crate::store::{Select, Store, open_for_reading};
 
 /// 2024-01-01T00:00Z, when the books begin.
 pub const BEGIN: Millis = 1_704_067_200_000;
@@ -125,6 +125,21 @@ impl TestBooks {
 
     pub fn seen_by(&self, user: &str) -> Vec<String> {
         self.units_of(&Viewer::user(user)).into_iter().map(|unit| unit.uuid).collect()
+    }
+
+    /// Each run's user and project.
+    pub fn owners(&self) -> Vec<String> {
+        self.units().iter().map(|unit| format!("{} {}", unit.username, unit.project)).collect()
+    }
+
+    /// The same, of the runs that count in the totals that `user` may see.
+    pub fn totals_seen_by(&self, user: &str) -> Vec<String> {
+        let db = open_for_reading(&self.config().data.path).unwrap();
+        let sight = Viewer::user(user).sight_of_totals(&db).unwrap();
+        let sql = "SELECT user, cluster, project, users.text || ' ' || projects.text FROM runs
+                   JOIN names users ON users.id = user JOIN names projects ON projects.id = project";
+        let all: Vec<(i64, i64, i64, String)> = db.all(sql, [], |row| row.try_into()).unwrap();
+        all.into_iter().filter(|run| sight.shows(run.0, run.1, run.2)).map(|run| run.3).collect()
     }
 
     /// Each run's id, minutes, state and nodes.

@@ -17,7 +17,7 @@ const APPLICATION_ID: i32 = 0x4a6f_756c;
 
 /// Each takes the database one version on. A released one never changes.
 #[rustfmt::skip]
-const MIGRATIONS: [&str; 2] = [
+const MIGRATIONS: [&str; 3] = [
     concat!(
         include_str!("migrations/1/books.sql"),
         include_str!("migrations/1/chores.sql"),
@@ -36,6 +36,7 @@ const MIGRATIONS: [&str; 2] = [
         include_str!("migrations/2/projects.sql"),
         include_str!("migrations/2/series.sql"),
     ),
+    include_str!("migrations/3/holders.sql"),
 ];
 
 /// Keeps a second updater out.

@@ -31,6 +31,7 @@ impl Writer<'_> {
         let mut put = Set::with_capacity_and_hasher(runs.len(), <_>::default());
         let (mut changed, mut project_users) = (Vec::new(), Set::default());
         for run in runs {
+            self.put_holders(cluster, &run.holders)?;
             let is_new = put.insert(&run.id) && !stored.contains(&run.id);
             let is_changed = match run.told {
                 Told::Change => !is_new && self.change_run(cluster, run)?,

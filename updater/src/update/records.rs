@@ -8,7 +8,7 @@ use crate::accounting::join::TOLERANCE;
 use crate::accounting::{DAY, MINUTE, Millis, Window, timestamp};
 use crate::config::Cluster;
 use crate::sources::{self, JobSource, Progress, Resume, Run};
-use crate::store::{cursors, series};
+use crate::store::{cursors, known_runs, series};
 
 /// Runs in one transaction. The database is never held while a scheduler is waited for.
 const BATCH: usize = 4096;
@@ -120,7 +120,11 @@ impl Records {
     ) -> Result<(&'a mut dyn JobSource, Batch<'a>)> {
         let source = match self.source.take() {
             Some(source) => source,
-            None => sources::open(&self.cluster)?,
+            None => {
+                let (folder, id) =
+                    (books.config.data.path.clone(), books.cluster_id(&self.cluster));
+                sources::open_with(&self.cluster, known_runs::books(folder, id))?
+            }
         };
         let batch = Batch { books, cluster: &self.cluster, now, runs: Vec::new() };
         Ok((self.source.insert(source).as_mut(), batch))

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::sources::log::fields::duration;
+use crate::sources::amounts::{self, duration};
 
 /// The limits first. Each is for one slot.
 const MEMORY: [&str; 4] = ["m_mem_free", "h_rss", "h_vmem", "mem_free"];
@@ -39,11 +39,7 @@ impl Requests {
 
 /// Capitals are powers of 1024, and small letters of 1000.
 fn bytes(text: &str) -> Option<u64> {
-    let number = text.trim_end_matches(|letter: char| letter.is_ascii_alphabetic());
-    let unit = &text[number.len()..];
-    let power = ["", "k", "m", "g", "t"].iter().position(|it| it.eq_ignore_ascii_case(unit))?;
-    let base: f64 =
-        if unit.bytes().all(|letter| letter.is_ascii_uppercase()) { 1024.0 } else { 1e3 };
-    let bytes = number.parse::<f64>().ok()? * base.powi(power as i32);
-    (bytes >= 1.0).then_some(bytes as u64)
+    let (number, unit) = amounts::number_and_unit(text)?;
+    let is_binary = unit.bytes().all(|letter| letter.is_ascii_uppercase());
+    amounts::bytes(number, if is_binary { 1024.0 } else { 1e3 }, unit)
 }

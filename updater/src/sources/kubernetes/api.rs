@@ -8,6 +8,7 @@ use joulebook_common::web_client::WebClient;
 use reqwest::StatusCode;
 use reqwest::blocking::Response;
 use serde::Deserialize;
+use serde::de::DeserializeOwned;
 use serde_json::Value;
 use serde_json::value::RawValue;
 
@@ -77,6 +78,18 @@ impl Api {
             Ok(page)
         };
         read().with_context(|| format!("cannot read {}/{path}", self.url()))
+    }
+
+    /// The object of that name, if there is one. It takes only the right to list.
+    pub fn named<T: DeserializeOwned>(&self, path: &str, name: &str) -> Result<Vec<T>> {
+        #[derive(Deserialize)]
+        struct List<T> {
+            items: Vec<T>,
+        }
+        let selector = format!("metadata.name={name}");
+        let reply = self.accepted(self.get(path, &[("fieldSelector", &selector)])?)?;
+        let list = remote::read_object(reply).map(|list: List<T>| list.items);
+        list.with_context(|| format!("cannot read {}/{path}", self.url()))
     }
 
     pub fn list(&self, path: &str, mut each: impl FnMut(&str)) -> Result<()> {

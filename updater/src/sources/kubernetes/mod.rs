@@ -5,6 +5,7 @@
 
 mod api;
 mod login;
+mod namespaces;
 mod pod;
 mod quantity;
 mod roster;
@@ -12,7 +13,7 @@ mod settings;
 #[cfg(test)]
 mod tests;
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
@@ -22,12 +23,13 @@ pub use settings::Settings;
 use tracing::warn;
 
 use self::api::{Api, PAGE, PODS, WatchEnd};
+use self::namespaces::Namespaces;
 use self::pod::{Pod, Stub};
 use self::roster::{Claim, Roster};
-use super::known::{Books, Cursor, Known};
+use super::holders::Holders;
+use super::known::Cursor;
 use super::rejects::Rejects;
-use super::{JobSource, Member, Progress, Resume, Run, Sink};
-use crate::config::Cluster;
+use super::{Books, JobSource, Known, Member, Progress, Resume, Run, Sink, count_members};
 
 /// The API server keeps at least 75 seconds of changes.
 const WATCH_EVERY: Duration = Duration::from_secs(15);
@@ -44,21 +46,27 @@ pub struct Kubernetes {
 }
 
 /// One read.
-struct Round {
-    api: Api,
-    known: Known,
+struct Round<'a> {
+    api: &'a Api,
+    known: &'a dyn Known,
+    holders: Holders<'a>,
+    namespaces: Namespaces,
     since: Timestamp,
     now: Timestamp,
 }
 
 impl Kubernetes {
-    pub fn new(cluster: &Cluster, settings: &Settings) -> Self {
-        let (settings, books) = (settings.clone(), Books::of(cluster));
-        Self { settings, books, roster: None, rejects: Rejects::default() }
+    pub fn new(settings: &Settings, books: Books) -> Self {
+        Self { settings: settings.clone(), books, roster: None, rejects: Rejects::default() }
     }
 
     /// Books every pod, ends the runs of those that are gone, and returns the list's version.
-    fn list(&mut self, round: &Round, cursor: &mut Cursor<String>, sink: Sink) -> Result<String> {
+    fn list(
+        &mut self,
+        round: &mut Round,
+        cursor: &mut Cursor<String>,
+        sink: Sink,
+    ) -> Result<String> {
         let (mut missing, mut next) = (round.known.running()?, String::new());
         loop {
             let mut pods = Vec::new();
@@ -69,7 +77,9 @@ impl Kubernetes {
             })?;
             for pod in pods {
                 let known = round.known.latest(&pod.metadata.uid)?;
-                self.news(&pod, known, false, round)?.into_iter().try_for_each(&mut *sink)?;
+                if let Some(run) = self.news(&pod, known, false, round)? {
+                    sink(round.holders.attach_to(run))?;
+                }
             }
             if page.next.is_empty() {
                 for id in missing {
@@ -83,7 +93,12 @@ impl Kubernetes {
     }
 
     /// Moves `version` on. Returns whether that has reached the present, or `None` if it cannot.
-    fn watch(&mut self, round: &Round, version: &mut String, sink: Sink) -> Result<Option<bool>> {
+    fn watch(
+        &mut self,
+        round: &mut Round,
+        version: &mut String,
+        sink: Sink,
+    ) -> Result<Option<bool>> {
         let present = round.api.page(PODS, 1, "", |_| ())?.resource_version;
         if present == *version {
             return Ok(Some(true));
@@ -93,7 +108,8 @@ impl Kubernetes {
             return Ok(None);
         }
         let (from, mut runs) = (version.clone(), HashMap::<String, Run>::new());
-        let end = round.api.watch(&from, |event| {
+        let api = round.api;
+        let end = api.watch(&from, |event| {
             let (stub, pod) = match event.kind {
                 "BOOKMARK" => (Stub::parse(event.object.get()), None),
                 _ => self.parse(event.object.get()),
@@ -120,7 +136,7 @@ impl Kubernetes {
         if end == WatchEnd::Expired && *version == from {
             return Ok(None);
         }
-        runs.into_values().try_for_each(sink)?;
+        runs.into_values().try_for_each(|run| sink(round.holders.attach_to(run)))?;
         // Other objects move the present version too, so it may be that no event reaches it.
         let is_quiet = end == WatchEnd::TimedOut && *version == from;
         Ok(Some(is_quiet || !is_before(version, &present)))
@@ -146,29 +162,29 @@ impl Kubernetes {
         pod: &Pod,
         known: Option<Run>,
         is_gone: bool,
-        round: &Round,
+        round: &mut Round,
     ) -> Result<Option<Run>> {
         let run = pod.run(known.clone(), is_gone, &self.settings.resources, round.now);
         let run = run.filter(|run| run.end.is_none_or(|end| end >= round.since) || known.is_some());
         let Some(mut run) = run else { return Ok(None) };
         // An annotation that is changed later does not move the pod's past to another owner.
         if known.is_none() {
-            (run.user, run.project) = self.owner(pod, &round.api)?;
+            (run.user, run.project) = self.owner(pod, round)?;
         }
         Ok(Some(run).filter(|run| Some(run) != known.as_ref()))
     }
 
     /// Its user and project.
-    fn owner(&mut self, pod: &Pod, api: &Api) -> Result<(String, String)> {
-        let (namespace, claim) =
-            (&pod.metadata.namespace, Claim::of(&pod.metadata, &self.settings));
-        let mut allowed = [true; 2];
+    fn owner(&mut self, Pod { metadata, .. }: &Pod, round: &mut Round) -> Result<(String, String)> {
+        let mut claim = Claim::of(metadata, &self.settings);
         if !self.settings.trust_annotations && claim.user.or(claim.project).is_some() {
-            allowed = self.roster(api)?.allows(namespace, claim);
+            claim = self.roster(round.api)?.allowed(&metadata.namespace, claim);
         }
-        let project = claim.project.filter(|_| allowed[1]).unwrap_or(namespace);
-        let user = claim.user.filter(|_| allowed[0]);
-        Ok((user.map_or_else(|| format!("{project}:svc"), str::to_owned), project.to_owned()))
+        let project = match claim.project {
+            Some(project) => project.to_owned(),
+            None => round.namespaces.project(metadata, round.api, &mut round.holders)?,
+        };
+        Ok((claim.user.map_or_else(|| format!("{project}:svc"), str::to_owned), project))
     }
 
     fn roster(&mut self, api: &Api) -> Result<&Roster> {
@@ -184,12 +200,20 @@ impl JobSource for Kubernetes {
     /// The cursor's mark is a resource version.
     fn read(&mut self, resume: Resume, now: Timestamp, sink: Sink) -> Result<Progress> {
         let mut cursor = Cursor::<String>::new(resume)?;
-        let (api, known) = (Api::connect(&self.settings)?, self.books.open()?);
-        cursor.correct_ends(&known, now, sink)?;
+        let (api, known) = (Api::connect(&self.settings)?, (self.books)()?);
+        cursor.correct_ends(&*known, now, sink)?;
         self.roster.take_if(|(loaded, _)| loaded.elapsed() > ROSTER_STANDS_FOR);
-        let round = Round { api, known, since: cursor.since, now };
+        let inherited = self.settings.inherited_names.clone();
+        let mut round = Round {
+            api: &api,
+            known: &*known,
+            holders: Holders::new(&*known, &inherited),
+            namespaces: Namespaces::default(),
+            since: cursor.since,
+            now,
+        };
         if let Some(version) = &mut cursor.mark {
-            match self.watch(&round, version, sink)? {
+            match self.watch(&mut round, version, sink)? {
                 Some(true) => return cursor.progress(now),
                 Some(false) => {
                     let until = cursor.until.min(now - SignedDuration::from_millis(1));
@@ -202,27 +226,22 @@ impl JobSource for Kubernetes {
                 ),
             }
         }
-        cursor.mark = Some(self.list(&round, &mut cursor, sink)?);
+        cursor.mark = Some(self.list(&mut round, &mut cursor, sink)?);
         cursor.progress(now)
-    }
-
-    /// The API server finds no pod by its UID.
-    fn find(&mut self, _ids: &[String], _since: Timestamp, _sink: Sink) -> Result<()> {
-        Ok(())
     }
 
     fn members(&mut self, _cluster_name: &str) -> Result<Option<Vec<Member>>> {
         self.roster.take_if(|(loaded, _)| loaded.elapsed() > ROSTER_STANDS_FOR);
-        Ok(Some(self.roster(&Api::connect(&self.settings)?)?.members()))
+        let (known, inherited) = ((self.books)()?, self.settings.inherited_names.clone());
+        let roster = self.roster(&Api::connect(&self.settings)?)?;
+        roster.members(&mut Holders::new(&*known, &inherited)).map(Some)
     }
 
     fn check(&mut self) -> Result<String> {
         let (api, mut pods) = (Api::connect(&self.settings)?, 0);
         let page = api.page(PODS, 1, "", |_| pods += 1)?;
         api.watch(&page.resource_version, |_| Ok(false))?;
-        let members = self.roster(&api)?.members();
-        let users = BTreeSet::from_iter(members.iter().map(|member| &member.user)).len();
-        let projects = BTreeSet::from_iter(members.iter().map(|member| &member.project)).len();
+        let (projects, users) = count_members(&self.members("")?.unwrap_or_default());
         let (url, pods) = (api.url(), pods + page.remaining_item_count);
         Ok(format!(
             "{url} can be watched; pods: {pods}, projects with members: {projects}, users: {users}"

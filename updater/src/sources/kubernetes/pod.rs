@@ -53,7 +53,7 @@ pub struct Metadata {
     pub namespace: String,
     #[serde(default)]
     pub resource_version: String,
-    creation_timestamp: Option<Timestamp>,
+    pub creation_timestamp: Option<Timestamp>,
     deletion_timestamp: Option<Timestamp>,
     #[serde(default)]
     pub annotations: BTreeMap<String, String>,

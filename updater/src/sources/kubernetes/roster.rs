@@ -13,7 +13,8 @@ use serde::Deserialize;
 use super::Settings;
 use super::api::{Api, NAMESPACES, ROLE_BINDINGS};
 use super::pod::Metadata;
-use crate::sources::{Member, Role};
+use crate::sources::holders::Holders;
+use crate::sources::{Kind, Member, Role};
 
 const USERS_FILE: &str = "/var/run/ceems/users.yaml";
 
@@ -25,6 +26,8 @@ pub struct Roster {
     users: Names,
     /// The other projects that a namespace's pods may name.
     projects: Names,
+    /// Of the namespaces that are there now.
+    uids: BTreeMap<String, String>,
 }
 
 /// A role binding or a namespace.
@@ -38,6 +41,7 @@ struct Object {
 #[serde(default)]
 struct ObjectMetadata {
     name: String,
+    uid: String,
     namespace: String,
     annotations: BTreeMap<String, String>,
 }
@@ -53,30 +57,34 @@ impl Roster {
         let file = settings.ns_users_list_file.as_deref();
         let file = file.or(Some(Path::new(USERS_FILE)).filter(|file| file.exists()));
         let listed = file.map(read_users).transpose().context("ns_users_list_file")?;
-        let mut roster = Self { users: listed.unwrap_or_default(), projects: Names::new() };
+        let mut roster = Self { users: listed.unwrap_or_default(), ..Self::default() };
         api.list(ROLE_BINDINGS, |text| {
             let Ok(Object { metadata, subjects }) = serde_json::from_str(text) else { return };
             let is_person = |of: &Subject| of.kind == "User" && !of.name.starts_with("system:");
             let users = subjects.into_iter().flatten().filter(is_person).map(|user| user.name);
             roster.users.entry(metadata.namespace).or_default().extend(users);
         })?;
-        if !settings.project_annotations.is_empty() {
-            api.list(NAMESPACES, |text| {
-                let Ok(Object { metadata, .. }) = serde_json::from_str(text) else { return };
-                let lists = settings.project_annotations.iter();
-                let lists = lists.filter_map(|key| metadata.annotations.get(key));
-                let projects = lists.flat_map(|list| list.split(',')).map(str::trim);
-                let projects = projects.filter(|name| !name.is_empty()).map(str::to_owned);
-                roster.projects.insert(metadata.name.clone(), projects.collect());
-            })?;
-        }
+        // After the bindings, so that a new namespace's members are never taken for the old one's.
+        api.list(NAMESPACES, |text| {
+            let Ok(Object { metadata, .. }) = serde_json::from_str(text) else { return };
+            let lists = settings.project_annotations.iter();
+            let lists = lists.filter_map(|key| metadata.annotations.get(key));
+            let projects = lists.flat_map(|list| list.split(',')).map(str::trim);
+            let projects = projects.filter(|name| !name.is_empty() && *name != metadata.name);
+            roster.projects.insert(metadata.name.clone(), projects.map(str::to_owned).collect());
+            roster.uids.insert(metadata.name, metadata.uid);
+        })?;
         Ok(roster)
     }
 
-    pub fn members(&self) -> Vec<Member> {
+    pub fn members(&self, holders: &mut Holders) -> Result<Vec<Member>> {
         let mut members = BTreeSet::new();
         for (namespace, users) in &self.users {
-            for project in self.projects.get(namespace).into_iter().flatten().chain([namespace]) {
+            let own = match self.uids.get(namespace) {
+                Some(uid) => holders.name(Kind::Project, namespace, uid)?,
+                None => holders.former_name(Kind::Project, namespace, None)?,
+            };
+            for project in self.projects.get(namespace).into_iter().flatten().chain([&own]) {
                 members.extend(users.iter().map(|user| Member {
                     project: project.clone(),
                     user: user.clone(),
@@ -84,13 +92,17 @@ impl Roster {
                 }));
             }
         }
-        Vec::from_iter(members)
+        Ok(Vec::from_iter(members))
     }
 
-    pub fn allows(&self, namespace: &str, Claim { user, project }: Claim) -> [bool; 2] {
-        [(&self.users, user), (&self.projects, project)].map(|(allowed, name)| {
-            name.is_none_or(|name| allowed.get(namespace).is_some_and(|all| all.contains(name)))
-        })
+    /// What of `claim` someone other than the pod's author has allowed.
+    pub fn allowed<'a>(&self, namespace: &str, Claim { user, project }: Claim<'a>) -> Claim<'a> {
+        let is_in =
+            |names: &Names, name: &str| names.get(namespace).is_some_and(|all| all.contains(name));
+        Claim {
+            user: user.filter(|name| is_in(&self.users, name)),
+            project: project.filter(|name| is_in(&self.projects, name)),
+        }
     }
 }
 

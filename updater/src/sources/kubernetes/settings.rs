@@ -15,6 +15,8 @@ pub struct Settings {
     pub(super) project_annotations: Vec<String>,
     /// Whether an admission webhook keeps pods' authors from setting those annotations.
     pub(super) trust_annotations: bool,
+    /// The names that pass to their next holder, with their past.
+    pub(super) inherited_names: Vec<String>,
     pub unix_users: bool,
 }
 
@@ -49,6 +51,7 @@ impl Settings {
                 .unwrap_or_else(|| vec!["ceems.io/created-by".to_owned()]),
             project_annotations: extra.get("project_annotations")?.unwrap_or_default(),
             trust_annotations: extra.get("trust_annotations")?.unwrap_or(false),
+            inherited_names: extra.get("inherited_names")?.unwrap_or_default(),
             unix_users: extra.get("unix_users")?.unwrap_or(false),
         })
     }

@@ -12,16 +12,19 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 use jiff::Timestamp;
 use joulebook_common::energy::Microjoules;
+use joulebook_common::hostlist::Hostlist;
 use joulebook_exporter::recorded::Amounts;
 use nix::unistd::{Group, User};
 use rustix::fs::OFlags;
 
 pub use self::record::{End, Energy, Exit, Record, append, path_of};
-use super::hostlist::Hostlist;
 use super::log::files::{self, LogFile, Place};
 use super::log::follower::{BYTES_A_PASS, Follower};
 use super::rejects::Rejects;
 use super::{Allocation, JobSource, Progress, Resume, Run, Sink};
+
+const MAX_CPUS: u32 = 1 << 16;
+const MAX_WATTS: f64 = 1e6;
 
 /// How far each log has been read, by its name.
 type Cursor = BTreeMap<String, Follower>;
@@ -106,10 +109,6 @@ impl JobSource for Local {
         Ok(Progress { cursor: serde_json::to_string(&next)?, until: now })
     }
 
-    fn find(&mut self, _ids: &[String], _since: Timestamp, _sink: Sink) -> Result<()> {
-        Ok(())
-    }
-
     fn check(&mut self) -> Result<String> {
         let logs = self.logs()?;
         let mut files =
@@ -146,6 +145,15 @@ fn parse(line: &str, owner: &Run) -> Result<Run> {
     ensure!(!host.contains([',', '[']), "the host is a list of hosts");
     let energy = end.as_ref().and_then(|end| end.energy);
     ensure!(energy.is_none_or(|energy| energy.joules >= 0.0), "the energy is negative");
+    // Users write these files, and one user's line must not swamp everybody's sums.
+    let last = end.as_ref().map_or(start, |end| end.time.max(start));
+    let is_usual = |time: Timestamp| u32::try_from(time.as_second()).is_ok();
+    ensure!(is_usual(start) && is_usual(last), "a time is before 1970 or after 2105");
+    let most_joules = MAX_WATTS * (last.duration_since(start).as_secs_f64() + 60.0);
+    ensure!(
+        cpus <= MAX_CPUS && energy.is_none_or(|energy| energy.joules <= most_joules),
+        "no machine has so many CPUs or uses so much energy"
+    );
     let custom = Amounts::default().plus(end.iter().flat_map(|end| end.custom.iter()))?;
     // As Slurm words them.
     let (state, exit_code) = match end.as_ref().map(|end| end.exit) {

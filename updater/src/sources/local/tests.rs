@@ -149,3 +149,19 @@ fn a_folder_yields_only_files_that_their_owners_wrote() {
     assert_eq!(reader.source.rejected(), 3);
     assert!(reader.source.check().is_err());
 }
+
+#[test]
+fn a_line_that_no_machine_could_have_written_is_refused() {
+    let ended = |joules| {
+        let energy = Some(Energy { joules, source: Source::Rapl });
+        let end = End { time: NOW, exit: Exit::Code(0), energy, custom: Amounts::default() };
+        Record { end: Some(end), ..record("a") }
+    };
+    let read = |record| parse(&serde_json::to_string(&record).unwrap(), &Run::default()).is_ok();
+    assert!(read(ended(1e6)));
+    let ancient = Record { start: Timestamp::constant(-1, 0), ..record("a") };
+    assert_eq!(
+        [ended(1e300), ancient, Record { cpus: u32::MAX, ..record("a") }].map(read),
+        [false; 3]
+    );
+}

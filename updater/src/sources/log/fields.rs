@@ -2,13 +2,12 @@
 
 use std::collections::HashSet;
 use std::str::FromStr;
-use std::time::Duration;
 
 use anyhow::{Context, Result};
 use jiff::Timestamp;
+use joulebook_common::hostlist::Hostlist;
 
 use crate::sources::Run;
-use crate::sources::hostlist::Hostlist;
 
 pub fn number<T: FromStr>(name: &str, text: &str) -> Result<T> {
     text.parse().ok().with_context(|| format!("{name} is {text:.40}, which is no number that fits"))
@@ -17,13 +16,6 @@ pub fn number<T: FromStr>(name: &str, text: &str) -> Result<T> {
 /// `None` for 0, which is how logs say "never".
 pub fn unix_time(seconds: u32) -> Option<Timestamp> {
     Timestamp::from_second(seconds.into()).ok().filter(|_| seconds != 0)
-}
-
-/// Reads `[[HOURS:]MINUTES:]SECONDS`.
-pub fn duration(text: &str) -> Option<Duration> {
-    let add = |sum: f64, part: &str| Some(sum * 60.0 + part.parse::<f64>().ok()?);
-    let seconds = text.split(':').try_fold(0.0, add)?;
-    Duration::try_from_secs_f64(seconds).ok().filter(|_| seconds < f64::from(u32::MAX))
 }
 
 /// Each of `names` once, in their order, and how many those are.

@@ -48,7 +48,7 @@ pub trait Format: Default + Serialize + DeserializeOwned + Send + 'static {
     ) -> Result<()>;
 
     /// Gives what it has held back, at the end of the log.
-    fn flush(&mut self, _naming: &Conventions, _sink: Sink) -> Result<()> {
+    fn flush(&mut self, _conventions: &Conventions, _sink: Sink) -> Result<()> {
         Ok(())
     }
 }
@@ -158,10 +158,6 @@ impl<F: Format> JobSource for Log<F> {
         Ok(Progress { cursor: serde_json::to_string(&cursor)?, until })
     }
 
-    fn find(&mut self, _ids: &[String], _since: Timestamp, _sink: Sink) -> Result<()> {
-        Ok(())
-    }
-
     fn members(&mut self, _cluster_name: &str) -> Result<Option<Vec<Member>>> {
         Ok(self.seen_members.as_ref().map(|seen| [&seen[..], &self.settings.members].concat()))
     }
@@ -212,11 +208,11 @@ impl<F: Format> JobSource for Log<F> {
 }
 
 /// Once more than `limit` jobs await their records, takes the oldest tenth out.
-pub fn take_oldest<T, Age: Ord + Copy>(
-    jobs: &mut BTreeMap<String, T>,
+pub fn take_oldest<Id: Ord, T, Age: Ord + Copy>(
+    jobs: &mut BTreeMap<Id, T>,
     limit: usize,
     age: impl Fn(&T) -> Age,
-) -> Vec<(String, T)> {
+) -> Vec<(Id, T)> {
     if jobs.len() <= limit {
         return Vec::new();
     }

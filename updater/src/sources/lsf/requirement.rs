@@ -2,7 +2,7 @@
 
 use joulebook_common::yaml::{Result, Section};
 
-use crate::sources::Allocation;
+use crate::sources::{Allocation, amounts};
 
 /// Powers of 1024.
 const UNITS: [(&str, i32); 5] = [("KB", 1), ("MB", 2), ("GB", 3), ("TB", 4), ("PB", 5)];
@@ -38,8 +38,8 @@ impl Measure {
             Some((size, scope)) => (size, SCOPES.iter().find(|(name, _)| *name == scope)?.1),
             None => (amount, self.scope?),
         };
-        let number = size.trim_end_matches(|letter: char| letter.is_ascii_alphabetic());
-        let power = match size[number.len()..].get(..1) {
+        let (number, unit) = amounts::number_and_unit(size)?;
+        let power = match unit.get(..1) {
             Some(letter) => {
                 UNITS.iter().find(|(name, _)| name[..1].eq_ignore_ascii_case(letter))?.1
             }
@@ -50,7 +50,7 @@ impl Measure {
             Scope::Task => cpus,
             Scope::Job => 1,
         };
-        Some(number.parse::<f64>().ok()? * 1024_f64.powi(power) * f64::from(times))
+        Some(number * 1024_f64.powi(power) * f64::from(times))
     }
 }
 

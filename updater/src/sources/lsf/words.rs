@@ -4,8 +4,8 @@ use std::borrow::Cow;
 use std::str::FromStr;
 
 use anyhow::{Error, Result, anyhow, bail};
+use joulebook_common::hostlist::Hostlist;
 
-use crate::sources::hostlist::Hostlist;
 use crate::sources::log::fields::{distinct_hosts, number};
 
 pub struct Words<'a>(pub &'a str);

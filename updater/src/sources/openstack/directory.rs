@@ -1,4 +1,4 @@
-//! Keystone's users and projects, by the names that they have in the books.
+//! Keystone's users and projects, and the names that they go by.
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 use std::time::Instant;
@@ -8,14 +8,8 @@ use serde::Deserialize;
 
 use super::session::Service::Keystone;
 use super::session::Session;
-use crate::sources::{Member, Role};
-
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, strum::Display)]
-#[strum(serialize_all = "lowercase")]
-pub enum Kind {
-    User,
-    Project,
-}
+use crate::sources::holders::Holders;
+use crate::sources::{Kind, Member, Role};
 
 pub struct Directory {
     pub loaded: Instant,
@@ -101,18 +95,23 @@ impl Directory {
         Ok(self.names.get(&key).cloned().flatten())
     }
 
-    pub fn members(&self, session: &mut Session) -> Result<Vec<Member>> {
+    pub fn members(&self, session: &mut Session, holders: &mut Holders) -> Result<Vec<Member>> {
         let mut disabled = HashSet::new();
         session.list(Keystone, ("users", "users"), &[("enabled", "false")], |text| {
             disabled.extend(serde_json::from_str(text).map(|user: Record| user.id));
         })?;
         let name = |kind, id: &String| self.names.get(&(kind, id.clone()))?.clone();
-        let roles = self.roles.iter().filter(|(_, user)| !disabled.contains(user));
-        let members = roles.filter_map(|(project, user)| {
-            let (project, user) = (name(Kind::Project, project)?, name(Kind::User, user)?);
-            Some(Member { project, user, role: Role::Member })
-        });
-        Ok(members.collect())
+        let mut members = Vec::new();
+        for (project_id, user_id) in self.roles.iter().filter(|(_, user)| !disabled.contains(user))
+        {
+            let names = name(Kind::Project, project_id).zip(name(Kind::User, user_id));
+            let Some((project, user)) = names else { continue };
+            let has_own_name = holders.name(Kind::User, &user, user_id)? == user;
+            let role = if has_own_name { Role::Member } else { Role::Namesake };
+            let project = holders.name(Kind::Project, &project, project_id)?;
+            members.push(Member { project, user, role });
+        }
+        Ok(members)
     }
 
     /// Two never share a name, not even `a@b` of the default domain and `a` of the domain `b`.

@@ -8,7 +8,7 @@ mod settings;
 #[cfg(test)]
 mod tests;
 
-use std::collections::{BTreeSet, HashMap, HashSet};
+use std::collections::{HashMap, HashSet};
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
@@ -17,16 +17,16 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 pub use settings::Settings;
 
-use self::directory::{Directory, Kind};
+use self::directory::Directory;
 use self::history::History;
 use self::server::{Action, Flavor, Migration, Server, Stub};
 use self::session::Service::Nova;
 use self::session::{Pages, Session};
-use super::known::{Books, Cursor, Known};
+use super::holders::Holders;
+use super::known::Cursor;
 use super::rejects::Rejects;
-use super::{JobSource, Member, Progress, Resume, Run, Sink};
+use super::{Books, JobSource, Kind, Known, Member, Progress, Resume, Run, Sink, count_members};
 use crate::accounting::Held;
-use crate::config::Cluster;
 
 /// How far Nova's clock may be behind ours before a change has to wait for the next full list.
 const OVERLAP: SignedDuration = SignedDuration::from_mins(5);
@@ -51,7 +51,8 @@ pub struct Openstack {
 
 /// One read.
 struct Round<'a> {
-    known: Known,
+    known: &'a dyn Known,
+    holders: Holders<'a>,
     since: Timestamp,
     /// A server that has not changed since then has no new actions.
     changed_since: Timestamp,
@@ -61,11 +62,11 @@ struct Round<'a> {
 }
 
 impl Openstack {
-    pub fn new(cluster: &Cluster, settings: &Settings) -> Result<Self> {
+    pub fn new(settings: &Settings, books: Books) -> Result<Self> {
         Ok(Self {
             settings: settings.clone(),
             session: Session::new(settings)?,
-            books: Books::of(cluster),
+            books,
             directory: None,
             flavors: HashMap::new(),
             rejects: Rejects::default(),
@@ -110,13 +111,23 @@ impl Openstack {
             false => Vec::<Migration>::new(),
         };
         let (directory, session) = self.directory()?;
-        let user = directory.name(session, Kind::User, &server.user_id)?;
-        let project = directory.name(session, Kind::Project, &server.tenant_id)?;
+        let mut name = |kind, id: &str| {
+            let present = directory.name(session, kind, id)?;
+            // One that was deleted before it had a run is booked under its id.
+            let booked = round.holders.name(kind, present.as_deref().unwrap_or(id), id)?;
+            anyhow::Ok(present.map(|_| booked))
+        };
+        let (user, project) =
+            (name(Kind::User, &server.user_id)?, name(Kind::Project, &server.tenant_id)?);
         let history =
             History { server, actions: &actions, migrations: &migrations, held, user, project };
-        let is_news =
-            |run: &Run| Some(run) != known.as_ref() && run.end.is_none_or(|end| end >= round.since);
-        history.runs(known.clone()).into_iter().filter(is_news).try_for_each(&mut round.sink)
+        for run in history.runs(known.clone()) {
+            let is_news = Some(&run) != known.as_ref() || round.holders.has_unstored();
+            if is_news && run.end.is_none_or(|end| end >= round.since) {
+                (round.sink)(round.holders.attach_to(run))?;
+            }
+        }
+        Ok(())
     }
 
     /// The runs whose servers no list had, and that Nova does not know. A list also lacks the servers
@@ -181,12 +192,19 @@ impl JobSource for Openstack {
     /// The cursor's mark is the time of the last full list.
     fn read(&mut self, resume: Resume, now: Timestamp, sink: Sink) -> Result<Progress> {
         let mut cursor = Cursor::<Timestamp>::new(resume)?;
-        let known = self.books.open()?;
-        cursor.correct_ends(&known, now, sink)?;
+        let (known, inherited) = ((self.books)()?, self.settings.inherited_names.clone());
+        let (known, holders) = (&*known, Holders::new(&*known, &inherited));
+        cursor.correct_ends(known, now, sink)?;
         self.flavors.clear();
         let changed_since = cursor.until.min(now).saturating_sub(OVERLAP)?;
-        let mut round =
-            Round { known, since: cursor.since, changed_since, seen: HashSet::new(), sink };
+        let mut round = Round {
+            known,
+            holders,
+            since: cursor.since,
+            changed_since,
+            seen: HashSet::new(),
+            sink,
+        };
         // Only this list has the deleted servers, and only the full one has those that never change.
         let time = changed_since.strftime("%FT%TZ").to_string();
         self.list(Some(("changes-since", &time)), &mut round)?;
@@ -206,14 +224,10 @@ impl JobSource for Openstack {
         cursor.progress(now)
     }
 
-    /// Every server is in a list.
-    fn find(&mut self, _ids: &[String], _since: Timestamp, _sink: Sink) -> Result<()> {
-        Ok(())
-    }
-
     fn members(&mut self, _cluster_name: &str) -> Result<Option<Vec<Member>>> {
+        let (known, inherited) = ((self.books)()?, self.settings.inherited_names.clone());
         let (directory, session) = self.directory()?;
-        directory.members(session).map(Some)
+        directory.members(session, &mut Holders::new(&*known, &inherited)).map(Some)
     }
 
     fn check(&mut self) -> Result<String> {
@@ -225,9 +239,7 @@ impl JobSource for Openstack {
             self.actions(&server.id)?;
             self.all::<Value>(("os-migrations", "migrations"), &[("instance_uuid", &server.id)])?;
         }
-        let members = self.members("")?.unwrap_or_default();
-        let users = BTreeSet::from_iter(members.iter().map(|member| &member.user)).len();
-        let projects = BTreeSet::from_iter(members.iter().map(|member| &member.project)).len();
+        let (projects, users) = count_members(&self.members("")?.unwrap_or_default());
         let (login, more) = (self.session.describe(), if pages.is_done { "" } else { " or more" });
         Ok(format!(
             "logged in as {login}; servers: {count}{more}, projects: {projects}, users: {users}"

@@ -14,6 +14,8 @@ pub struct Settings {
     pub(super) default_domain: String,
     /// The PCI aliases that are GPUs; `None` goes by their names.
     pub(super) gpu_aliases: Option<Vec<String>>,
+    /// The names that pass to their next holder, with their past.
+    pub(super) inherited_names: Vec<String>,
     pub unix_users: bool,
 }
 
@@ -36,6 +38,7 @@ impl Settings {
             login: extra.required("auth")?.section(Login::read)?,
             default_domain: extra.get("default_domain")?.unwrap_or_else(|| "default".to_owned()),
             gpu_aliases: extra.get("gpu_aliases")?,
+            inherited_names: extra.get("inherited_names")?.unwrap_or_default(),
             unix_users: extra.get("unix_users")?.unwrap_or(false),
         })
     }

@@ -1,12 +1,13 @@
 //! PBS Pro, OpenPBS and Torque, from the server's daily accounting logs.
 
+mod id;
 mod record;
 mod resources;
 mod started;
 #[cfg(test)]
 mod tests;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
@@ -14,9 +15,11 @@ use jiff::Timestamp;
 use joulebook_common::energy::Microjoules;
 use serde::{Deserialize, Serialize};
 
+use self::id::JobId;
 use self::record::{Line, Values};
 use self::started::Started;
-use super::log::fields::{State, duration, exit_code, number, unix_time};
+use super::amounts::duration;
+use super::log::fields::{State, exit_code, number, unix_time};
 use super::log::files::{self, LogFile};
 use super::log::{Conventions, Environment, Format, Names, first_folder, take_oldest};
 use super::{Run, Sink};
@@ -24,7 +27,7 @@ use super::{Run, Sink};
 const ACCOUNTING: &str = "server_priv/accounting";
 /// Past this many, the oldest are forgotten. Their own last records still end them.
 const MAX_STARTED: usize = 100_000;
-/// A start's record is large, so no more than about this many are held back.
+/// A start's record is large, so no more than this many are held back.
 const MAX_HELD_BACK: usize = 4096;
 /// Thirty megawatts for a week. More is a counter's error.
 const MAX_JOULES: f64 = 1.8e13;
@@ -32,13 +35,14 @@ const MAX_JOULES: f64 = 1.8e13;
 #[derive(Default, Serialize, Deserialize)]
 pub struct Pbs {
     /// Each job's latest start, by its id, until the job's last record.
-    started: BTreeMap<String, Box<Started>>,
+    started: BTreeMap<JobId, Box<Started>>,
     /// The Unix time of the latest start in the log.
     latest: u32,
     /// What made the server's local time a Unix time then.
     offset: i64,
-    /// How many starts have been read since those held back were counted.
-    uncounted: usize,
+    /// The starts that have not been given yet.
+    #[serde(default)]
+    held_back: BTreeSet<JobId>,
 }
 
 impl Format for Pbs {
@@ -66,17 +70,20 @@ impl Format for Pbs {
             return Ok(());
         }
         // Reservations can be deleted too.
-        let id =
-            line.job_id().or_else(|error| if line.kind == b'D' { Ok(None) } else { Err(error) });
+        let id = JobId::parse(line.subject)
+            .or_else(|error| if line.kind == b'D' { Ok(None) } else { Err(error) });
         let Some(id) = id? else { return Ok(()) };
+        let read_start = |text: &str| if text.is_empty() { Ok(0) } else { number("start", text) };
+        if line.kind == b'S' {
+            let (user, start) = Values::user_and_start(line.text);
+            let start = read_start(start)?;
+            ensure!(start > 0 && !user.is_empty(), "it has no start or no user");
+            self.begin(id, Started::new(line.text, start, line.clock()?), conventions, runs);
+            return Ok(());
+        }
         let values = Values::parse(line.text);
-        let start = if values.start.is_empty() { 0 } else { number("start", values.start)? };
+        let start = read_start(values.start)?;
         match line.kind {
-            b'S' => {
-                ensure!(start > 0 && !values.user.is_empty(), "it has no start or no user");
-                let started = Started::new(line.text, start, line.clock()?);
-                self.begin(id, started, conventions, runs);
-            }
             b'E' | b'R' if start > 0 => self.end(id, &line, (&values, start), conventions, runs)?,
             _ => {
                 ensure!(line.kind != b'E' || !values.end.is_empty(), "it is cut short");
@@ -94,7 +101,8 @@ impl Format for Pbs {
 
     /// Most runs of a backlog end in it, so starts are given only now.
     fn flush(&mut self, conventions: &Conventions, sink: Sink) -> Result<()> {
-        for (id, started) in &mut self.started {
+        self.held_back.clear();
+        for (&id, started) in &mut self.started {
             started.give_up_by(self.latest);
             started.news(id, conventions).map(&mut *sink).transpose()?;
         }
@@ -104,33 +112,31 @@ impl Format for Pbs {
 }
 
 impl Pbs {
-    fn begin(&mut self, id: String, new: Started, conventions: &Conventions, runs: &mut Vec<Run>) {
-        // A log can be read twice.
-        if self.started.get(&id).is_some_and(|known| known.start > new.start) {
-            return;
+    fn begin(&mut self, id: JobId, new: Started, conventions: &Conventions, runs: &mut Vec<Run>) {
+        match self.started.get(&id).map(|known| known.start) {
+            // A log can be read twice.
+            Some(start) if start > new.start => return,
+            Some(start) if start < new.start => self.supersede(id, new.start, conventions, runs),
+            _ => {}
         }
-        self.supersede(&id, new.start, conventions, runs);
         if new.start >= self.latest {
             (self.latest, self.offset) = (new.start, new.offset);
         }
         self.started.insert(id, new.into());
-        self.uncounted += 1;
-        if self.uncounted >= MAX_HELD_BACK / 2 {
-            self.uncounted = 0;
-            if self.started.values().filter(|it| it.has_its_record()).count() > MAX_HELD_BACK {
-                runs.extend(
-                    self.started.iter_mut().filter_map(|(id, it)| it.news(id, conventions)),
-                );
-            }
+        self.held_back.insert(id);
+        if self.held_back.len() > MAX_HELD_BACK
+            && let Some(oldest) = self.held_back.pop_first()
+        {
+            runs.extend(self.started.get_mut(&oldest).and_then(|it| it.news(oldest, conventions)));
         }
         let forgotten =
             take_oldest(&mut self.started, MAX_STARTED, |it| (it.is_running(), it.start));
-        runs.extend(forgotten.into_iter().filter_map(|(id, mut it)| it.news(&id, conventions)));
+        runs.extend(forgotten.into_iter().filter_map(|(id, mut it)| it.news(id, conventions)));
     }
 
     /// A job's earlier run is over by the time that its next starts.
-    fn supersede(&mut self, id: &str, start: u32, conventions: &Conventions, runs: &mut Vec<Run>) {
-        if let Some(mut earlier) = self.started.remove(id).filter(|known| known.start < start) {
+    fn supersede(&mut self, id: JobId, start: u32, conventions: &Conventions, runs: &mut Vec<Run>) {
+        if let Some(mut earlier) = self.started.remove(&id) {
             earlier.end_at(start, State::Requeued);
             runs.extend(earlier.news(id, conventions));
         }
@@ -139,7 +145,7 @@ impl Pbs {
     /// Reads an `E` or `R` record, which tells all of one run.
     fn end(
         &mut self,
-        id: String,
+        id: JobId,
         line: &Line,
         (values, start): (&Values, u32),
         conventions: &Conventions,
@@ -155,7 +161,7 @@ impl Pbs {
         let own = match self.started.get(&id) {
             Some(known) if known.is_run(start, end) => self.started.remove(&id),
             Some(known) if known.start < start => {
-                self.supersede(&id, start, conventions, runs);
+                self.supersede(id, start, conventions, runs);
                 None
             }
             _ => None,
@@ -164,15 +170,16 @@ impl Pbs {
         run.end = unix_time(end);
         let mut state = None;
         if let Some(mut own) = own {
+            self.held_back.remove(&id);
             // A job that is deleted while it waits for its rerun repeats its last start.
             if own.state() == State::Requeued && line.kind == b'E' {
-                runs.extend(own.news(&run.id, conventions));
+                runs.extend(own.news(id, conventions));
                 return Ok(());
             }
             own.complete(&mut run);
             state = Some(own.state()).filter(|&state| state == State::Cancelled);
             if line.kind == b'R' {
-                self.started.insert(run.id.clone(), own.requeued_at(end).into());
+                self.started.insert(id, own.requeued_at(end).into());
             }
         }
         let status = values.exit_status.parse().ok();
@@ -198,19 +205,14 @@ impl Pbs {
     }
 }
 
-/// Under cgroup v2, the folder of an array's job 0 is named like a plain job's.
-fn alias(id: &str) -> Option<String> {
-    id.strip_suffix("[0]").map(str::to_owned)
-}
-
 /// What the records of a start and of an end both tell.
-fn run(id: String, values: &Values, start: u32, conventions: &Conventions) -> Run {
+fn run(id: JobId, values: &Values, start: u32, conventions: &Conventions) -> Run {
     let Values { user, group, account, project, .. } = *values;
     let project = if project == "_pbs_project_default" { "" } else { project };
     let (nodes, allocation) = resources::held(values);
     Run {
-        alias: alias(&id),
-        id,
+        id: id.to_string(),
+        alias: id.alias(),
         name: values.name.into(),
         user: user.into(),
         group: group.into(),

@@ -1,13 +1,13 @@
 //! A line of the accounting log: `01/31/2026 08:00:00;E;12.server;user=ada group=lab ...`.
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use jiff::civil::DateTime;
 
 pub struct Line<'a> {
     /// By the server's clock, in its zone.
     logged: &'a str,
     pub kind: u8,
-    subject: &'a str,
+    pub subject: &'a str,
     pub text: &'a str,
 }
 
@@ -23,24 +23,6 @@ impl<'a> Line<'a> {
             }),
             _ => anyhow::bail!("it does not begin with a time, a type and an id"),
         }
-    }
-
-    /// `12` or `12[3]`, without the server. `None` for an array as a whole, which only sums its jobs.
-    pub fn job_id(&self) -> Result<Option<String>> {
-        let id = self.subject.split('.').next().unwrap_or_default();
-        let is_number = |text: &str| !text.is_empty() && text.bytes().all(|it| it.is_ascii_digit());
-        let bracketed = id.strip_suffix(']').and_then(|id| id.split_once('['));
-        let (job, index) = bracketed.or_else(|| id.split_once('-')).unwrap_or((id, "0"));
-        ensure!(
-            is_number(job) && (index.is_empty() || is_number(index)),
-            "{:.40} is no job id",
-            self.subject
-        );
-        Ok(match index {
-            "" => None,
-            _ if job.len() == id.len() => Some(id.to_owned()),
-            _ => Some(format!("{job}[{index}]")),
-        })
     }
 
     /// When it was logged, in seconds, as if the server's zone were UTC.
@@ -86,8 +68,22 @@ impl<'a> Values<'a> {
     /// owner before any such text, and the times and the usage after it: so the first owner counts,
     /// and the last of the rest.
     pub fn parse(text: &'a str) -> Self {
+        Self::parse_until(text, |_, _| false)
+    }
+
+    /// The user and the start, for which most of a record need not be read.
+    pub fn user_and_start(text: &'a str) -> (&'a str, &'a str) {
+        let has_both = |values: &Self, rest: &str| {
+            !values.start.is_empty() && !values.user.is_empty() && !rest.contains("start=")
+        };
+        let Self { user, start, .. } = Self::parse_until(text, has_both);
+        (user, start)
+    }
+
+    /// `is_enough` is given what has been read, and the rest.
+    fn parse_until(mut text: &'a str, is_enough: impl Fn(&Self, &str) -> bool) -> Self {
         let mut values = Self::default();
-        for (key, value) in pairs(text) {
+        while let Some((key, value)) = next_pair(&mut text) {
             let lacks_only_account =
                 values.account.is_empty() && !values.end.is_empty() && !values.walltime.is_empty();
             match values.slot(key) {
@@ -98,6 +94,7 @@ impl<'a> Values<'a> {
                 "end" => (values.walltime, values.kwh, values.joules) = ("", "", ""),
                 // Some versions write it last of all.
                 "account" if lacks_only_account => break,
+                "start" if is_enough(&values, text) => break,
                 _ => {}
             }
         }
@@ -136,24 +133,20 @@ impl<'a> Values<'a> {
     }
 }
 
-/// Each `key=value`, as its key and its value without quotes.
-fn pairs(mut text: &str) -> impl Iterator<Item = (&str, &str)> {
-    std::iter::from_fn(move || {
-        loop {
-            let bytes = text.as_bytes();
-            let sign = memchr::memchr2(b'=', b' ', bytes)?;
-            if bytes[sign] == b' ' {
-                text = &text[sign + 1..];
-                continue;
-            }
-            let (key, rest) = (&text[..sign], &text[sign + 1..]);
-            let word = memchr::memchr(b' ', rest.as_bytes()).unwrap_or(rest.len());
-            let (value, length) =
-                quoted(rest).map_or((&rest[..word], word), |it| (it, it.len() + 2));
-            text = rest[length..].trim_ascii_start();
-            return Some((key, value));
+/// Takes the next `key=value` off `text`, as its key and its value without quotes.
+fn next_pair<'a>(text: &mut &'a str) -> Option<(&'a str, &'a str)> {
+    loop {
+        let sign = memchr::memchr2(b'=', b' ', text.as_bytes())?;
+        let (key, rest) = (&text[..sign], &text[sign + 1..]);
+        if text.as_bytes()[sign] == b' ' {
+            *text = rest;
+            continue;
         }
-    })
+        let word = memchr::memchr(b' ', rest.as_bytes()).unwrap_or(rest.len());
+        let (value, length) = quoted(rest).map_or((&rest[..word], word), |it| (it, it.len() + 2));
+        *text = rest[length..].trim_ascii_start();
+        return Some((key, value));
+    }
 }
 
 /// What lies between the quote that `text` begins with and the next, if that ends a word.

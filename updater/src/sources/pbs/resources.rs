@@ -1,9 +1,10 @@
 //! What a job held, in PBS Pro's words and in Torque's.
 
+use joulebook_common::hostlist::Hostlist;
+
 use super::record::Values;
-use crate::sources::Allocation;
-use crate::sources::hostlist::Hostlist;
 use crate::sources::log::fields::distinct_hosts;
+use crate::sources::{Allocation, amounts};
 
 /// What the server granted counts before what was asked for.
 pub fn held(values: &Values) -> (Hostlist, Allocation) {
@@ -88,12 +89,7 @@ fn slot_count(text: &str) -> u32 {
 
 /// Reads `30gb`. Units are binary, and a word is eight bytes.
 fn bytes(text: &str) -> Option<u64> {
-    let number = text.trim_end_matches(|letter: char| letter.is_ascii_alphabetic());
-    let unit = &text[number.len()..];
-    let prefix = unit.trim_end_matches(['b', 'B', 'w', 'W']);
-    let prefixes = ["", "k", "m", "g", "t", "p"];
-    let power = prefixes.iter().position(|known| known.eq_ignore_ascii_case(prefix))?;
+    let (number, unit) = amounts::number_and_unit(text)?;
     let size = if unit.ends_with(['w', 'W']) { 8.0 } else { 1.0 };
-    let bytes = number.parse::<f64>().ok()? * size * 1024_f64.powi(power as i32);
-    (bytes >= 1.0).then_some(bytes as u64)
+    amounts::bytes(number * size, 1024.0, unit.trim_end_matches(['b', 'B', 'w', 'W']))
 }

@@ -1,15 +1,18 @@
 //! A run between its `S` record and its last, and what the records between them tell of it.
 
+use std::num::NonZeroI64;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use super::id::JobId;
 use super::record::Values;
 use super::resources;
 use crate::accounting::{Held, Resizes};
+use crate::sources::amounts::duration;
 use crate::sources::log::Conventions;
-use crate::sources::log::fields::{State, duration, unix_time};
-use crate::sources::{Run, Told};
+use crate::sources::log::fields::{State, unix_time};
+use crate::sources::{Allocation, Run, Told};
 
 /// How many seconds after a run's end, or its time limit, more of its records may come.
 const AWAIT_RECORDS: u32 = 7 * 86_400;
@@ -23,16 +26,16 @@ pub struct Started {
     #[serde(rename = "s")]
     pub start: u32,
     /// What makes the server's local time a Unix time.
-    #[serde(rename = "o")]
+    #[serde(rename = "o", skip_serializing_if = "is_default")]
     pub offset: i64,
     /// The values of its `S` record, until they have been given.
     #[serde(skip_serializing_if = "is_default")]
     record: Box<str>,
     /// What is kept of them after that: its time limit, and its nodes, CPUs, GPUs and memory.
-    #[serde(rename = "l")]
+    #[serde(rename = "l", skip_serializing_if = "is_default")]
     limit: u32,
     #[serde(rename = "h")]
-    held: (u32, u32, u32, Option<i64>),
+    held: (u32, u32, u32, Option<NonZeroI64>),
     /// Whether it has changed since it was last given.
     #[serde(skip_serializing_if = "is_default")]
     has_news: bool,
@@ -43,7 +46,7 @@ pub struct Started {
     #[serde(skip_serializing_if = "is_default")]
     suspended: u32,
     #[serde(skip_serializing_if = "is_default")]
-    resizes: Resizes,
+    resizes: Option<Box<Resizes>>,
 }
 
 fn is_default<T: Default + PartialEq>(value: &T) -> bool {
@@ -58,18 +61,19 @@ impl Started {
         Self { start, offset, record: record.into(), has_news: true, ..Self::default() }
     }
 
-    pub fn has_its_record(&self) -> bool {
-        !self.record.is_empty()
-    }
-
     /// Takes from its record what is needed once that is gone.
     fn digest(&mut self) {
-        if self.has_its_record() {
+        if !self.record.is_empty() {
             let values = Values::parse(&self.record);
-            let Held { nodes, cpus, gpus, memory_bytes, .. } = (&resources::held(&values).1).into();
-            self.held = (nodes, cpus, gpus, memory_bytes);
-            self.limit = duration(values.time_limit).map_or(0, |limit| limit.as_secs() as u32);
+            let (allocation, limit) = (resources::held(&values).1, duration(values.time_limit));
+            self.keep(&allocation, limit);
         }
+    }
+
+    fn keep(&mut self, allocation: &Allocation, limit: Option<Duration>) {
+        let Held { nodes, cpus, gpus, memory_bytes, .. } = allocation.into();
+        self.held = (nodes, cpus, gpus, memory_bytes.and_then(NonZeroI64::new));
+        self.limit = limit.map_or(0, |limit| limit.as_secs() as u32);
     }
 
     pub fn state(&self) -> State {
@@ -101,9 +105,10 @@ impl Started {
             b'r' => (self.suspended, self.suspended_since) = (self.suspended_by(time), None),
             b'c' if !values.hosts.is_empty() => {
                 self.digest();
-                let (nodes, cpus, gpus, memory_bytes) = self.held;
+                let (nodes, cpus, gpus, memory) = self.held;
+                let memory_bytes = memory.map(NonZeroI64::get);
                 let first = Held { nodes, cpus, gpus, memory_bytes, ..Held::default() };
-                self.resizes.add(
+                self.resizes.get_or_insert_default().add(
                     first,
                     i64::from(time) * 1000,
                     (&resources::held(values).1).into(),
@@ -142,17 +147,18 @@ impl Started {
     }
 
     /// The run, unless it has been given as it now stands.
-    pub fn news(&mut self, id: &str, conventions: &Conventions) -> Option<Run> {
+    pub fn news(&mut self, id: JobId, conventions: &Conventions) -> Option<Run> {
         if !std::mem::take(&mut self.has_news) {
             return None;
         }
-        self.digest();
-        let told = if self.has_its_record() { Told::Start } else { Told::Change };
         let record = std::mem::take(&mut self.record);
-        let mut run = super::run(id.to_owned(), &Values::parse(&record), self.start, conventions);
+        let mut run = super::run(id, &Values::parse(&record), self.start, conventions);
         run.end = self.end.and_then(|(end, _)| unix_time(end));
         run.state = self.state().word();
-        run.told = told;
+        run.told = if record.is_empty() { Told::Change } else { Told::Start };
+        if run.told == Told::Start {
+            self.keep(&run.allocation, run.time_limit);
+        }
         self.complete(&mut run);
         Some(run)
     }
@@ -163,7 +169,7 @@ impl Started {
         run.end = run.end.map(|end| end.max(run.start));
         let end = run.end.and_then(|end| u32::try_from(end.as_second()).ok());
         run.suspended = Duration::from_secs(self.suspended_by(end.unwrap_or(0)).into());
-        run.resizes = self.resizes.clone();
+        run.resizes = self.resizes.as_deref().cloned().unwrap_or_default();
     }
 
     fn suspended_by(&self, time: u32) -> u32 {

@@ -1,6 +1,7 @@
 use std::time::Duration;
 
 use proptest::prelude::*;
+use serde_json::json;
 
 use super::*;
 use crate::accounting::Window;
@@ -167,6 +168,30 @@ fn a_users_text_forges_no_owner_time_or_energy() {
             ("7 FAILED 0..60".into(), "ada".into(), None)
         );
     }
+    let started = line(0, 'S', "7", &format!("user=ada account=x start=5 user=bob start={ZERO}"));
+    assert_eq!(told(&[started]), ["7 RUNNING 0.."]);
+}
+
+#[test]
+fn only_so_many_starts_are_held_back_and_none_is_lost() {
+    let (mut pbs, mut runs) = (Pbs::default(), Vec::new());
+    for job in 0..MAX_HELD_BACK + 10 {
+        let line = start(0, &job.to_string());
+        pbs.read_line(line.trim(), &Conventions::default(), &mut runs).unwrap();
+    }
+    assert_eq!(runs.len(), 10);
+    flush(&mut pbs, &mut runs);
+    assert!(runs.iter().map(|run| run.id.parse::<usize>().unwrap()).eq(0..MAX_HELD_BACK + 10));
+}
+
+#[test]
+fn a_stored_cursor_of_the_first_release_still_loads() {
+    let started = json!({"7[2]": {"s": ZERO, "o": 25_200, "l": 60, "h": [2, 8, 0, 1024]}});
+    let cursor = json!({"started": started, "latest": ZERO, "offset": 25_200, "uncounted": 1});
+    let (mut pbs, mut runs) = (Pbs::deserialize(cursor).unwrap(), Vec::new());
+    pbs.read_line(line(9, 'R', "7[2]", "").trim(), &Conventions::default(), &mut runs).unwrap();
+    flush(&mut pbs, &mut runs);
+    assert!(runs.iter().map(tell).eq(["7[2] REQUEUED 0..9"]));
 }
 
 #[test]

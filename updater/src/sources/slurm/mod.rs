@@ -283,3 +283,22 @@ fn with_own_energy(record: Record, partitions: &mut Partitions) -> Run {
     let energy = record.nodes_energy.filter(|_| partitions.had_its_nodes_alone(&record.run));
     Run { energy, ..record.run }
 }
+
+/// The runs in `sacct`'s rows with `|` after each field, for fuzzing: no text may make it panic.
+pub fn parse_rows(mut output: &[u8]) -> Vec<Run> {
+    joined(|each| rows::read(&mut output, "|", |row| each(row.and_then(Record::parse))))
+}
+
+/// Likewise for a reply of slurmrestd.
+pub fn parse_reply(reply: &[u8]) -> Vec<Run> {
+    joined(|each| rest::read_jobs(reply, each))
+}
+
+fn joined(read: impl FnOnce(EachRecord) -> Result<()>) -> Vec<Run> {
+    let mut records = Vec::new();
+    _ = read(&mut |record| {
+        records.extend(record.ok().flatten());
+        Ok(())
+    });
+    resize::join(records).into_iter().map(|record| record.run).collect()
+}

@@ -2,9 +2,10 @@
 
 use std::collections::HashMap;
 
+use joulebook_common::hostlist::Hostlist;
+
 use super::Accounting;
 use crate::sources::Run;
-use crate::sources::hostlist::Hostlist;
 
 /// The CPUs of each node, or `None` where some partition lets jobs share them.
 pub type Nodes = HashMap<String, Option<u64>>;

@@ -5,9 +5,9 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail};
 use jiff::Timestamp;
 use joulebook_common::energy::Microjoules;
+use joulebook_common::hostlist::Hostlist;
 
-use crate::sources::hostlist::Hostlist;
-use crate::sources::{Allocation, Run};
+use crate::sources::{Allocation, Run, amounts};
 
 /// From Slurm 26.05 this names a run's cgroups.
 pub const SLUID: &str = "OriginalSLUID";
@@ -91,7 +91,7 @@ impl Record {
             submit: time(submit)?,
             start,
             end: time(end)?.map(|end| end.max(start)),
-            suspended: parse_duration(suspended).unwrap_or_default(),
+            suspended: amounts::duration(suspended).unwrap_or_default(),
             time_limit: limit
                 .parse::<u32>()
                 .ok()
@@ -126,14 +126,6 @@ fn parse_time(text: &str) -> Result<Option<Timestamp>> {
     }
 }
 
-/// Reads `[DAYS-][HOURS:]MINUTES:SECONDS[.FRACTION]`.
-fn parse_duration(text: &str) -> Option<Duration> {
-    let (days, clock) = text.split_once('-').unwrap_or(("0", text));
-    let clock =
-        clock.split(':').try_fold(0.0, |sum, part| Some(sum * 60.0 + part.parse::<f64>().ok()?))?;
-    Duration::try_from_secs_f64(days.parse::<f64>().ok()? * 86_400.0 + clock).ok()
-}
-
 /// Reads `billing=2,cpu=2,gres/gpu:a100=1,gres/gpu=1,mem=400M,node=1`.
 fn parse_allocation(tres: &str, cpus: &str, nodes: &Hostlist) -> Allocation {
     let mut allocation = Allocation { cpus: cpus.parse().unwrap_or(0), ..Allocation::default() };
@@ -166,13 +158,8 @@ fn parse_allocation(tres: &str, cpus: &str, nodes: &Hostlist) -> Allocation {
 
 /// Slurm's units are binary, and its plain numbers mebibytes.
 fn parse_memory(text: &str) -> Option<u64> {
-    let number = text.trim_end_matches(char::is_alphabetic);
-    let power = match &text[number.len()..] {
-        "" => 2,
-        unit => ["K", "M", "G", "T", "P"].iter().position(|known| *known == unit)? as i32 + 1,
-    };
-    let bytes = number.parse::<f64>().ok()? * 1024_f64.powi(power);
-    (bytes >= 1.0).then_some(bytes as u64)
+    let (number, unit) = amounts::number_and_unit(text)?;
+    amounts::bytes(number, 1024.0, if unit.is_empty() { "M" } else { unit })
 }
 
 #[cfg(test)]
@@ -229,8 +216,8 @@ mod tests {
         assert_eq!(parse_memory("1.50G"), Some(1536 << 20));
         assert_eq!(parse_memory("64"), Some(64 << 20));
         assert_eq!(parse_memory("0n"), None);
-        assert_eq!(parse_duration("1-02:03:04"), Some(Duration::from_secs(93_784)));
-        assert_eq!(parse_duration("00:04.500"), Some(Duration::from_millis(4500)));
+        assert_eq!(amounts::duration("1-02:03:04"), Some(Duration::from_secs(93_784)));
+        assert_eq!(amounts::duration("00:04.500"), Some(Duration::from_millis(4500)));
     }
 
     #[test]

@@ -5,9 +5,10 @@
 
 use std::collections::HashSet;
 
+use joulebook_common::hostlist::Hostlist;
+
 use super::record::Record;
 use crate::sources::Run;
-use crate::sources::hostlist::Hostlist;
 
 /// `records` holds each job's whole history. A resize that nothing follows ends its run, as when
 /// a job hands all its nodes to another.
@@ -50,6 +51,7 @@ fn one_run(earlier: Run, later: Run) -> Run {
         resizes,
         submit: earlier.submit,
         start: earlier.start,
+        end: later.end.map(|end| end.max(earlier.start)),
         suspended: earlier.suspended.saturating_add(later.suspended),
         nodes: Hostlist::new(nodes.join(",")),
         allocation: if has_grown { later.allocation } else { earlier.allocation },

@@ -30,6 +30,11 @@ fn finished(mut pod: Value, minute: i64) -> Value {
     pod
 }
 
+/// The namespace `physics`, as it was made at `minute`.
+fn namespace(uid: &str, minute: i64) -> Value {
+    json!({"metadata": {"name": "physics", "uid": uid, "creationTimestamp": at(minute)}})
+}
+
 struct StandIn {
     server: Server,
     state: Arc<Mutex<State>>,
@@ -50,7 +55,10 @@ struct State {
 
 impl StandIn {
     fn start() -> Self {
-        let state = Arc::new(Mutex::new(State::default()));
+        let state = Arc::new(Mutex::new(State {
+            namespaces: vec![namespace("first", -60)],
+            ..State::default()
+        }));
         let shared = state.clone();
         Self { server: Server::start(move |request| shared.lock().unwrap().answer(request)), state }
     }
@@ -122,6 +130,10 @@ impl State {
             Some("rolebindings") => self.bindings.iter().collect(),
             _ => self.namespaces.iter().collect(),
         };
+        if let Some(name) = request.get("fieldSelector").strip_prefix("metadata.name=") {
+            let named = all.into_iter().filter(|object| object["metadata"]["name"] == name);
+            return reply(200, json!({"items": Vec::from_iter(named)}));
+        }
         let start: usize = request.get("continue").parse().unwrap_or(0);
         let end = all.len().min(start + request.get("limit").parse::<usize>().unwrap());
         let mut metadata = json!({"resourceVersion": self.events.len().to_string()});

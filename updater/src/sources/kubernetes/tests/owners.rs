@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::{StandIn, TOKEN, pod};
+use super::{StandIn, TOKEN, finished, namespace, pod};
 use crate::sources::open;
 use crate::sources::test_books::TestBooks;
 
@@ -10,10 +10,6 @@ fn claiming(uid: &str, user: &str, project: &str) -> Value {
     let mut pod = pod(uid, 0);
     pod["metadata"]["annotations"] = json!({"ceems.io/created-by": user, "lab/project": project});
     pod
-}
-
-fn owners(books: &TestBooks) -> Vec<String> {
-    books.units().iter().map(|unit| format!("{} {}", unit.username, unit.project)).collect()
 }
 
 /// alice and bob are in physics, whose pods may be billed to fusion. eve is in chemistry.
@@ -26,7 +22,7 @@ fn cluster() -> (StandIn, TestBooks) {
         json!({"metadata": {"namespace": "physics"}}),
     ];
     let allowed = json!({"lab/project": "plasma, fusion"});
-    api.state().namespaces = vec![json!({"metadata": {"name": "physics", "annotations": allowed}})];
+    api.state().namespaces[0]["metadata"]["annotations"] = allowed;
     api.put(claiming("a", "alice", ""));
     api.put(claiming("b", "bob", "fusion"));
     api.put(claiming("c", "eve", "chemistry"));
@@ -42,13 +38,50 @@ fn an_author_cannot_bill_or_show_a_pod_to_a_stranger() {
     let (api, books) = cluster();
     books.update(1);
     let expected = ["alice physics", "bob fusion", "physics:svc physics", "physics:svc physics"];
-    assert_eq!(owners(&books), expected);
+    assert_eq!(books.owners(), expected);
     assert_eq!(books.seen_by("alice"), ["a", "b", "c", "d"]);
     assert_eq!([books.seen_by("eve"), books.seen_by("robot")], [[""; 0]; 2]);
 
     api.put(claiming("a", "bob", "fusion"));
     books.update(2);
-    assert_eq!(owners(&books), expected, "the first owner stays");
+    assert_eq!(books.owners(), expected, "the first owner stays");
+}
+
+#[test]
+fn a_namespace_that_is_made_again_is_another_project() {
+    for (inherited, is_seen_before) in [(false, true), (false, false), (true, true)] {
+        let api = StandIn::start();
+        let mut books = api.books();
+        books.extra_config()["inherited_names"] =
+            json!(Vec::from_iter(inherited.then_some("physics")));
+        let make = |uid, minute, member: &str| {
+            let subjects = json!([{"kind": "User", "name": member}]);
+            let mut state = api.state();
+            state.bindings =
+                vec![json!({"metadata": {"namespace": "physics"}, "subjects": subjects})];
+            state.namespaces = vec![namespace(uid, minute)];
+        };
+        make("first", 0, "alice");
+        books.update(1);
+        api.put(pod("old", 2));
+        if is_seen_before {
+            books.update(3);
+            assert_eq!(books.seen_by("alice"), ["old"]);
+        }
+        api.delete(finished(pod("old", 2), 4));
+        make("0123456789", 5, "eve");
+        books.update(6);
+        assert_eq!(books.seen_by("eve").len(), usize::from(inherited), "before it has a pod");
+        api.put(pod("new", 7));
+        books.update(8);
+        let new = if inherited { "physics" } else { "physics~01234567" };
+        assert_eq!(books.owners(), ["physics:svc physics", &format!("{new}:svc {new}")]);
+        assert_eq!(books.seen_by("eve"), ["old", "new"][usize::from(!inherited)..]);
+
+        make("0123456799", 9, "mallory");
+        books.update(10);
+        assert_eq!(books.seen_by("mallory").len(), if inherited { 2 } else { 0 });
+    }
 }
 
 #[test]
@@ -56,7 +89,7 @@ fn annotations_that_a_webhook_guards_are_believed() {
     let (_api, mut books) = cluster();
     books.extra_config()["trust_annotations"] = true.into();
     books.update(1);
-    assert_eq!(owners(&books)[2..], ["eve chemistry", "physics:svc physics"]);
+    assert_eq!(books.owners()[2..], ["eve chemistry", "physics:svc physics"]);
 }
 
 #[test]

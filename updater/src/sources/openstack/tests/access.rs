@@ -123,12 +123,9 @@ fn members_share_a_projects_servers_and_namesakes_do_not() {
     drop(cloud);
     let mut books = nova.books();
     books.update(10);
-    let owners = |books: &crate::sources::test_books::TestBooks| {
-        Vec::from_iter(books.units().iter().map(|of| format!("{} {}", of.username, of.project)))
-    };
     let expected =
         ["alice physics", "alice-lab physics@lab", "guest@visitors physics", "alice gone"];
-    assert_eq!(owners(&books), expected);
+    assert_eq!(books.owners(), expected);
     assert_eq!(books.seen_by("bob"), ["ours", "visitors"]);
     assert_eq!(books.seen_by("carol@lab"), ["theirs"]);
     for stranger in ["eve", "carol", "alice@lab", "left"] {
@@ -137,9 +134,47 @@ fn members_share_a_projects_servers_and_namesakes_do_not() {
 
     books.extra_config()["default_domain"] = "lab".into();
     books.update(100);
-    assert_eq!(owners(&books)[..2], ["alice@default physics@default", "alice physics"]);
+    let lab = "alice~alice-la physics~physics-";
+    assert_eq!(books.owners()[..2], ["alice@default physics@default", lab]);
     nova.cloud().assignments.clear();
     books.update(200);
-    assert_eq!(owners(&books)[1], "alice physics", "a deleted owner keeps its name");
+    assert_eq!(books.owners()[1], lab, "a deleted owner keeps its name");
     assert_eq!(books.seen_by("carol"), [""; 0]);
+}
+
+#[test]
+fn who_takes_a_deleted_ones_name_sees_nothing_of_that_ones() {
+    let nova = StandIn::start();
+    let books = nova.books();
+    nova.cloud().boot("old", 1);
+    nova.cloud().act("old", "delete", 2);
+    books.update(10);
+    assert_eq!([books.seen_by("alice"), books.seen_by("bob")], [["old"]; 2]);
+    assert_eq!(books.totals_seen_by("alice"), ["alice physics"]);
+
+    nova.cloud().assignments.clear();
+    books.update(20);
+    assert_eq!(books.seen_by("alice"), [""; 0], "a namesake need have no role");
+
+    for user in ["alice", "bob"] {
+        let mut cloud = nova.cloud();
+        cloud.assign(user, "physics", "default");
+        let assignment = cloud.assignments.last_mut().unwrap();
+        assignment["scope"]["project"]["id"] = "p2".into();
+        if user == "alice" {
+            assignment["user"]["id"] = "u2".into();
+        }
+    }
+    books.update(30);
+    assert_eq!([books.seen_by("alice"), books.seen_by("bob")], [[""; 0]; 2]);
+
+    let mut cloud = nova.cloud();
+    let new = cloud.boot("new", 31);
+    (new["user_id"], new["tenant_id"]) = ("u2".into(), "p2".into());
+    cloud.act("new", "delete", 32);
+    drop(cloud);
+    books.update(40);
+    assert_eq!(books.owners(), ["alice physics", "alice~u2 physics~p2"]);
+    assert_eq!([books.seen_by("alice"), books.seen_by("bob")], [["new"]; 2]);
+    assert_eq!(books.totals_seen_by("alice"), ["alice~u2 physics~p2"]);
 }

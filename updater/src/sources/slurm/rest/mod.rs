@@ -254,6 +254,11 @@ impl Accounting for Rest {
     }
 }
 
+/// Gives the jobs in a reply that came with the status 200.
+pub fn read_jobs(reply: &[u8], each: EachRecord) -> Result<()> {
+    reply::read(reply, StatusCode::OK, "jobs", &mut |found| each(job::parse(&found)))
+}
+
 /// The newest that is known; or else the oldest of later ones, which has changed least.
 fn choose_version<'a>(paths: impl Iterator<Item = &'a str>) -> Option<u16> {
     let version = |path: &str| {

@@ -1,14 +1,14 @@
 //! Reads a reply of slurmrestd as a stream, so that memory holds one entry of its list at a time.
 
 use std::cell::Cell;
-use std::fmt;
 use std::io::{self, BufRead, BufReader, Read};
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use reqwest::StatusCode;
 use serde::Deserialize;
-use serde::de::{self, DeserializeSeed, Deserializer, IgnoredAny, MapAccess, SeqAccess, Visitor};
-use serde_json::Value;
+use serde_json::{Map, Value};
+
+use crate::sources::remote;
 
 /// Slurm's database keeps at most 64 KiB of each text, and an account lists all its users.
 const MAX_ENTRY_BYTES: usize = 32 << 20;
@@ -34,22 +34,19 @@ pub fn read(body: impl Read, status: StatusCode, key: &str, each: Each) -> Resul
         decoder: encoding_rs::UTF_8.new_decoder_with_bom_removal(),
         entry_bytes: &entry_bytes,
     };
-    let mut reply = Reply {
-        key,
-        each,
-        entry_bytes: &entry_bytes,
-        has_list: false,
-        faults: vec![],
-        refusal: None,
-    };
-    let mut json =
-        serde_json::Deserializer::from_reader(BufReader::with_capacity(BUFFER_BYTES, text));
-    let parsed = json.deserialize_map(&mut reply);
-    if let Some(refusal) = reply.refusal {
-        return Err(refusal);
-    }
+    let (mut others, mut outcome) = (Map::new(), Ok(()));
+    let text = BufReader::with_capacity(BUFFER_BYTES, text);
+    let has_list = remote::stream_list(text, key, &mut others, |entry| {
+        entry_bytes.set(0);
+        outcome = serde_json::from_str(entry).map_err(Into::into).and_then(&mut *each);
+        outcome.is_ok()
+    });
+    outcome?;
+    let faults: Option<Vec<Fault>> =
+        serde_json::from_value(others.remove("errors").unwrap_or_default())
+            .context("its list of errors is not Slurm's")?;
     let (empty, faults): (Vec<_>, Vec<_>) =
-        reply.faults.into_iter().partition(|fault| fault.error_number == Some(NOTHING_FOUND));
+        faults.into_iter().flatten().partition(|fault| fault.error_number == Some(NOTHING_FOUND));
     if let Some(Fault { error, description, .. }) = faults.into_iter().next() {
         let words: Vec<_> = [error, description].into_iter().flatten().collect();
         let hint =
@@ -57,10 +54,8 @@ pub fn read(body: impl Read, status: StatusCode, key: &str, each: Each) -> Resul
         bail!("it says {:?}{hint}", words.join(": "));
     }
     ensure!(status.is_success() || !empty.is_empty(), "it answers {status}");
-    if let Err(error) = parsed {
-        bail!("its reply is cut short or is not Slurm's: {error}");
-    }
-    ensure!(reply.has_list || !empty.is_empty(), "its reply has no list of {key}");
+    let has_list = has_list.context("its reply is cut short or is not Slurm's")?;
+    ensure!(has_list || !empty.is_empty(), "its reply has no list of {key}");
     Ok(())
 }
 
@@ -91,55 +86,5 @@ impl<R: BufRead> Read for Text<'_, R> {
                 return Ok(written);
             }
         }
-    }
-}
-
-struct Reply<'a, 'e> {
-    key: &'a str,
-    each: Each<'e>,
-    entry_bytes: &'a Cell<usize>,
-    has_list: bool,
-    faults: Vec<Fault>,
-    /// An error of the caller's.
-    refusal: Option<anyhow::Error>,
-}
-
-impl<'de> DeserializeSeed<'de> for &mut Reply<'_, '_> {
-    type Value = ();
-
-    fn deserialize<D: Deserializer<'de>>(self, json: D) -> Result<(), D::Error> {
-        json.deserialize_seq(self)
-    }
-}
-
-/// Of the envelope, and of the list in it.
-impl<'de> Visitor<'de> for &mut Reply<'_, '_> {
-    type Value = ();
-
-    fn expecting(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
-        write!(formatter, "an object with a list of {}", self.key)
-    }
-
-    fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<(), A::Error> {
-        while let Some(key) = map.next_key::<String>()? {
-            match key.as_str() {
-                "errors" => self.faults = map.next_value::<Option<_>>()?.unwrap_or_default(),
-                key if key == self.key => map.next_value_seed(&mut *self)?,
-                _ => _ = map.next_value::<IgnoredAny>()?,
-            }
-        }
-        Ok(())
-    }
-
-    fn visit_seq<A: SeqAccess<'de>>(self, mut list: A) -> Result<(), A::Error> {
-        self.has_list = true;
-        while let Some(entry) = list.next_element()? {
-            self.entry_bytes.set(0);
-            if let Err(refusal) = (self.each)(entry) {
-                self.refusal = Some(refusal);
-                return Err(de::Error::custom("refused"));
-            }
-        }
-        Ok(())
     }
 }

@@ -93,7 +93,7 @@ proptest! {
                 time_limit: Some(Duration::from_mins(90)),
                 state: "REQUEUED".into(),
                 exit_code: "0:9".into(),
-                nodes: crate::sources::hostlist::Hostlist::new("n[1-2]"),
+                nodes: joulebook_common::hostlist::Hostlist::new("n[1-2]"),
                 allocation: Allocation {
                     nodes: 2, cpus: 4, memory_bytes: Some(400 << 20), gpus: 2, gpu_type: "a100".into(), billing: None,
                 },
