@@ -41,13 +41,19 @@ impl Ledger {
                 || ending.offered_millis >= millis(LONGEST_OFFER)
         });
 
+        // Anyone can start local jobs, so they make a crowd only for their own kind.
+        let is_local = |run: &Run| run.name.manager == Manager::Local;
         let mut finished = self.runs.iter().filter(|run| run.is_final()).count();
-        finished -= self.let_go(finished.saturating_sub(CROWD), |_, ending| ending.scrapes > 1);
+        if finished > CROWD {
+            finished -= self.let_go(finished - CROWD, |run, it| is_local(run) && it.scrapes > 1);
+            let others = self.runs.iter().filter(|run| run.is_final() && !is_local(run)).count();
+            finished -= self.let_go(others.saturating_sub(CROWD), |_, it| it.scrapes > 1);
+        }
 
-        // What was scraped goes first. Anyone can start local jobs, so they never displace others.
+        // What was scraped goes first, and of the rest the local jobs.
         let mut excess = finished.saturating_sub(max_finished);
         excess -= self.let_go(excess, |_, ending| ending.scrapes > 0);
-        excess -= self.let_go(excess, |run, _| run.name.manager == Manager::Local);
+        excess -= self.let_go(excess, |run, _| is_local(run));
         self.let_go(excess, |_, _| true);
         self.runs.shrink_to(self.runs.len() * 4);
     }

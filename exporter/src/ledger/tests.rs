@@ -245,6 +245,18 @@ fn in_a_crowd_the_oldest_runs_go_after_two_scrapes() {
 }
 
 #[test]
+fn a_crowd_of_local_jobs_hurries_no_other_run_away() {
+    let mut ledger = Ledger::new(0);
+    let job = finish(&mut ledger, Manager::Slurm);
+    for _ in 0..3 {
+        (0..600).for_each(|_| _ = finish(&mut ledger, Manager::Local));
+        ledger.note_scrape(seconds(1.0));
+        ledger.expire(seconds(1.0), DEFAULT_MAX_FINISHED);
+    }
+    assert_eq!((ledger.runs()[0].key, ledger.runs().len()), (job, 601));
+}
+
+#[test]
 fn a_run_takes_gpu_energy_until_it_is_closed() {
     let mut ledger = Ledger::new(0);
     let key = begin(&mut ledger, Manager::Slurm);
