@@ -111,6 +111,16 @@ fn a_burst_is_booked_when_it_happens_though_the_meter_shows_it_late() {
 }
 
 #[test]
+fn a_burst_that_the_meter_misses_is_booked_as_rapl_saw_it_and_the_total_as_the_meter_did() {
+    let mut node = Node::default();
+    node.waver(300, ipmi(300.0, 100.0, 0.0));
+    let (_, watts) = node.hold(3, ipmi(300.0, 300.0, 0.0));
+    assert!((watts / 500.0 - 1.0).abs() < 0.01, "{watts}");
+    node.waver(1200, ipmi(300.0, 100.0, 0.0));
+    assert!(node.selection.carried_joules(Source::Ipmi).abs() < 1.0);
+}
+
+#[test]
 fn a_late_meter_costs_the_first_burst_after_a_start_nothing() {
     let mut node = Node::default();
     node.hold(3, ipmi(300.0, 100.0, 0.0));
