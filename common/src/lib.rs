@@ -1,8 +1,10 @@
 //! What joulebook's exporter and updater share.
 
+pub mod amounts;
 pub mod duration;
 pub mod energy;
 pub mod families;
+pub mod heap;
 pub mod hostlist;
 pub mod logging;
 pub mod manager;
@@ -12,6 +14,8 @@ pub mod series;
 pub mod source;
 pub mod systemd;
 pub mod testing;
+pub mod tls;
+pub mod unix_socket;
 pub mod web_client;
 pub mod web_server;
 pub mod yaml;

@@ -1,22 +1,21 @@
 //! The daemon's life: open everything, give up root, serve until told to stop.
 
 use std::sync::Arc;
-use std::thread;
 
 use anyhow::Context;
-use joulebook_common::systemd;
 use joulebook_common::web_server::WebServer;
+use joulebook_common::{heap, systemd};
 use tokio::signal::unix::{SignalKind, signal};
 use tracing::{info, warn};
 
 use crate::checkpoint::{Checkpoint, InUse};
 use crate::flags::Flags;
 use crate::node::{Node, SharedNode};
-use crate::serve::{DEFAULT_ADDRESS, Heartbeat, Routes};
+use crate::serve::{DEFAULT_ADDRESS, Routes};
 use crate::{local_socket, ticker};
 
 pub fn run(flags: &Flags) -> anyhow::Result<()> {
-    crate::heap::use_one_arena();
+    heap::use_one_arena();
     let server = WebServer::bind(&flags.serve.web, DEFAULT_ADDRESS)?;
     let mut node = Node::open(flags)?;
     match Checkpoint::open(&flags.state_folder()) {
@@ -25,15 +24,11 @@ pub fn run(flags: &Flags) -> anyhow::Result<()> {
         Err(error) => warn!("{error:#}; each start will begin a new epoch"),
     }
     let offered = flags.collectors.offered();
-    let local =
-        offered.is_any().then(|| flags.local_socket.listen()).and_then(|listener| {
-            let socket = &flags.local_socket.socket;
-            listener
-                .inspect_err(|error| {
-                    warn!("cannot listen on {socket}: {error}; local jobs and custom metrics are not accounted")
-                })
-                .ok()
-        });
+    let local = offered.is_any().then(|| flags.local_socket.listen()).transpose();
+    let local = local.unwrap_or_else(|error| {
+        warn!("{error:#}; local jobs and custom metrics are not accounted");
+        None
+    });
     flags.security.drop_privileges(&flags.paths, node.optional().capabilities())?;
 
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
@@ -42,17 +37,9 @@ pub fn run(flags: &Flags) -> anyhow::Result<()> {
             (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
         node.start();
         let node = SharedNode::new(node);
-        let (ticking, heartbeat) = (node.clone(), Heartbeat::start());
-        thread::Builder::new()
-            .name("ticker".into())
-            .spawn(move || ticker::run(&ticking, &heartbeat))
-            .context("cannot start a thread")?;
+        ticker::start(node.clone()).context("cannot start a thread")?;
         if let Some(listener) = local {
-            tokio::spawn(local_socket::serve(
-                tokio::net::UnixListener::from_std(listener)?,
-                node.clone(),
-                offered,
-            ));
+            local_socket::spawn(listener, node.clone(), offered)?;
         }
         let routes = Arc::new(Routes::new(&flags.serve, node.clone()));
         server.spawn(flags.serve.limits(), move |request| {

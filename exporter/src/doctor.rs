@@ -1,8 +1,12 @@
 //! `joulebook-exporter doctor`: what was found on this node, and the cure for what was not.
 
 use std::io::{self, Write};
+use std::os::unix::process::CommandExt;
 use std::path::Path;
+use std::process::Command;
+use std::{env, fs};
 
+use anyhow::Context;
 use joulebook_common::manager::Manager;
 use rustix::fs::{Access, access};
 use rustix::process::{Resource, geteuid, getrlimit};
@@ -15,6 +19,50 @@ use crate::units::managers::Rules;
 
 /// Enough for 128 jobs to keep their files open.
 const ENOUGH_OPEN_FILES: u64 = 2048;
+
+/// These two are `joulebook-exporter.service`'s.
+const SERVICE_ENVIRONMENT: &str = "/etc/joulebook/exporter/environment";
+const SERVICE_STATE: &str = "--path.state=/var/lib/joulebook-exporter";
+
+/// Starts `doctor` afresh with the service's flags and variables. Returns if it has none.
+pub fn run_as_the_service() -> anyhow::Result<()> {
+    let text = match fs::read_to_string(SERVICE_ENVIRONMENT) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(()),
+        Err(error) => {
+            eprintln!("Without the service's flags: cannot read {SERVICE_ENVIRONMENT}: {error}");
+            return Ok(());
+        }
+        Ok(text) => text,
+    };
+    eprintln!("With the service's flags, from {SERVICE_ENVIRONMENT}:");
+    let mut doctor = Command::new(env::current_exe()?);
+    add_environment(doctor.args(["doctor", SERVICE_STATE]), &text)
+        .with_context(|| format!("{SERVICE_ENVIRONMENT} has a quote that is not closed"))?;
+    Err(doctor.exec().into())
+}
+
+/// Takes systemd's `NAME=value` lines, and gives `$ARGS` as arguments.
+fn add_environment(command: &mut Command, text: &str) -> Option<()> {
+    let mut lines = text.lines().filter(|line| !line.trim_start().starts_with(['#', ';']));
+    let mut arguments = String::new();
+    while let Some(line) = lines.next() {
+        let Some((name, value)) = line.split_once('=') else { continue };
+        let mut value = value.to_owned();
+        // A quote or a backslash carries a value on to the next line.
+        let value = loop {
+            match shlex::split(&value) {
+                Some(words) => break words.join(" "),
+                None => value = value + "\n" + lines.next()?,
+            }
+        };
+        command.env(name.trim(), &value);
+        if name.trim() == "ARGS" {
+            arguments = value;
+        }
+    }
+    command.args(shlex::split(&arguments)?);
+    Some(())
+}
 
 /// Prints the findings, and returns whether nothing is broken.
 pub fn run(flags: &Flags) -> anyhow::Result<bool> {
@@ -126,7 +174,7 @@ fn managers(cgroups: &CgroupJobs, cgroupfs: &Path, cluster: Option<&str>) -> Vec
         findings.push(Finding::broken(
             "libvirt's XML",
             format!("{count} machine(s) have none that can be read, so their allocation, GPUs and maybe UUID are unknown"),
-            "start the exporter as root, after installing libvirt, or set --collector.libvirt.xml-dir",
+            "start the exporter as root, or set --collector.libvirt.xml-dir",
         ));
     }
     match cluster {
@@ -153,4 +201,26 @@ fn managers(cgroups: &CgroupJobs, cgroupfs: &Path, cluster: Option<&str>) -> Vec
         ));
     }
     findings
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_services_flags_are_read_as_systemd_does() {
+        let unit = include_str!("../../systemd/joulebook-exporter.service");
+        assert!(unit.contains(SERVICE_ENVIRONMENT) && unit.contains(SERVICE_STATE));
+        for text in [
+            "; the node's\r\nARGS=--old\r\nUSER=a\r\nARGS=\"--a=1 --b\"\r\n",
+            "USER = 'a'\nARGS=--a=1 \\\n  --b",
+            "ARGS=\"--a=1\n  --b\"\n#ARGS=\nUSER=a",
+        ] {
+            let mut command = Command::new("doctor");
+            add_environment(&mut command, text).unwrap();
+            assert_eq!(Vec::from_iter(command.get_args()), ["--a=1", "--b"], "{text}");
+            assert!(command.get_envs().any(|it| it == ("USER".as_ref(), Some("a".as_ref()))));
+        }
+        assert_eq!(add_environment(&mut Command::new("doctor"), "ARGS=\"--a"), None);
+    }
 }

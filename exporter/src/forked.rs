@@ -13,8 +13,10 @@ use rustix::net::{
     self, AddressFamily, RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer,
     SendAncillaryMessage, SendFlags, SocketFlags, SocketType,
 };
-use rustix::process::{DumpableBehavior, Pid, WaitOptions};
+use rustix::process::{DumpableBehavior, Gid, Pid, Uid, WaitOptions};
 use rustix::thread::{self, CapabilitySet, CapabilitySets};
+
+use crate::privileges::OVERFLOW_ID;
 
 const DEADLINE: Duration = Duration::from_secs(2);
 
@@ -70,6 +72,18 @@ impl Drop for Forked {
             let _ = rustix::process::waitpid(Some(process), WaitOptions::empty());
         }
     }
+}
+
+/// If this process is root, makes it `nobody` with the same capabilities.
+pub fn leave_root() -> io::Result<()> {
+    if rustix::process::geteuid().is_root() {
+        let (user, group) = (Uid::from_raw(OVERFLOW_ID), Gid::from_raw(OVERFLOW_ID));
+        thread::set_keep_capabilities(true)?;
+        thread::set_thread_groups(&[])?;
+        thread::set_thread_res_gid(group, group, group)?;
+        thread::set_thread_res_uid(user, user, user)?;
+    }
+    Ok(())
 }
 
 /// Names this process, and leaves it no capability but those `needed`.

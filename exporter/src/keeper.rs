@@ -7,9 +7,8 @@ use std::fs::File;
 use std::io::{self, ErrorKind, Read};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::path::PathBuf;
-use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Mutex, PoisonError};
 
+use parking_lot::Mutex;
 use rustix::fs::{self, Dir, Mode, OFlags};
 use rustix::io::Errno;
 use rustix::net::{self, AddressFamily, SocketAddrUnix, SocketFlags, SocketType};
@@ -37,8 +36,6 @@ pub struct Keeper {
     doors: Vec<Door>,
     /// With the tag of the last request.
     child: Option<Mutex<(Forked, u8)>>,
-    /// Whether a restart would bring a child, and the log has yet to say so.
-    owes_advice: AtomicBool,
 }
 
 impl Door {
@@ -68,38 +65,38 @@ impl Door {
 }
 
 impl Keeper {
-    /// Call it before root is dropped and before any thread starts. There is a child only if the
-    /// manager is `installed`, and there is a right to keep.
-    pub fn new(doors: Vec<Door>, installed: bool) -> Self {
+    /// Call it before root is dropped and before any thread starts. If there is a right to keep,
+    /// there is a child even while no door exists: the manager may be installed later.
+    pub fn start(doors: Vec<Door>) -> Self {
         let mut useful = CapabilitySet::DAC_READ_SEARCH;
         useful
             .set(CapabilitySet::DAC_OVERRIDE, doors.iter().any(|it| matches!(it, Door::Socket(_))));
         let kept =
             thread::capabilities(None).map_or(CapabilitySet::empty(), |it| it.permitted & useful);
-        let privileged = rustix::process::geteuid().is_root() || !kept.is_empty();
-        let child = (installed && privileged).then(|| {
+        let child = (rustix::process::geteuid().is_root() || !kept.is_empty()).then(|| {
             Forked::start(|socket| {
+                // In a container that withholds those capabilities, only the files' owner gets in.
+                if kept == useful {
+                    let _ = forked::leave_root();
+                }
                 forked::confine(c"joulebook-files", kept).and_then(|()| serve(socket, &doors))
             })
             .inspect_err(|error| warn!(%error, "cannot start the process that opens root's files"))
         });
-        let child = child.and_then(Result::ok).map(|child| Mutex::new((child, 0)));
-        Self { doors, child, owes_advice: AtomicBool::new(privileged && !installed) }
+        Self { doors, child: child.and_then(Result::ok).map(|child| Mutex::new((child, 0))) }
+    }
+
+    /// A test has threads, and so cannot fork.
+    #[cfg(test)]
+    pub fn without_child(door: Door) -> Self {
+        Self { doors: vec![door], child: None }
     }
 
     /// `door` counts from 0. `name` is of a file in a folder, and otherwise empty.
     pub fn open(&self, door: usize, name: &str) -> io::Result<OwnedFd> {
-        let entry = self.doors.get(door).ok_or(ErrorKind::NotFound)?;
-        let own = entry.open(name.as_bytes());
-        if matches!(own, Err(Errno::ACCESS)) && self.owes_advice.swap(false, Ordering::Relaxed) {
-            let (Door::File(path) | Door::Folder { path, .. } | Door::Socket(path)) = entry;
-            warn!(
-                "{} is newer than the exporter: restart it, so that it may read that",
-                path.display()
-            );
-        }
+        let own = self.doors.get(door).ok_or(ErrorKind::NotFound)?.open(name.as_bytes());
         let (Err(Errno::ACCESS), Some(child)) = (&own, &self.child) else { return Ok(own?) };
-        let (child, tag) = &mut *child.lock().unwrap_or_else(PoisonError::into_inner);
+        let (child, tag) = &mut *child.lock();
         *tag = tag.wrapping_add(1);
         forked::send(&child.socket, &[&[*tag, door as u8], name.as_bytes()].concat(), None)?;
         loop {
@@ -147,7 +144,7 @@ mod tests {
             std::fs::write(top.path().join(file), "text").unwrap();
         }
         std::os::unix::fs::symlink("../b.xml", path.join("link.xml")).unwrap();
-        let keeper = Keeper::new(vec![Door::Folder { path, ending: ".xml" }], false);
+        let keeper = Keeper::without_child(Door::Folder { path, ending: ".xml" });
         let opens = ["a.xml", "a.key", "../b.xml", "link.xml"].map(|it| keeper.read(0, it).is_ok());
         assert_eq!(opens, [true, false, false, false]);
     }

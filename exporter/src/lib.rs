@@ -1,14 +1,14 @@
-//! The node daemon: `units` and `meters` are read into the `ledger`, which `metrics` exposes.
+//! The node daemon: `units`, `meters` and `gpu` are read into the `ledger`, which `metrics` exposes.
+//! `node` does that for one tick, and `daemon` runs it.
 
-pub mod checkpoint;
+mod checkpoint;
 pub mod collectors;
 pub mod daemon;
 pub mod doctor;
-pub mod finding;
+mod finding;
 pub mod flags;
 mod forked;
 pub mod gpu;
-pub mod heap;
 mod keeper;
 pub mod kernel_file;
 pub mod ledger;
@@ -20,8 +20,9 @@ pub mod paths;
 pub mod peer;
 pub mod privileges;
 pub mod recorded;
-pub mod serve;
-pub mod slurm_controller;
+mod serve;
+pub mod slurm;
+mod sysfs;
 pub mod system;
-pub mod ticker;
+mod ticker;
 pub mod units;

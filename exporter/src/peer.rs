@@ -12,8 +12,6 @@ use procfs::process::{Process, Stat};
 use crate::units::cgroups::{Controller, Place};
 use crate::units::processes;
 
-const MAX_ANCESTORS: usize = 1024;
-
 pub struct Peer {
     procfs: PathBuf,
     process: Process,
@@ -29,12 +27,7 @@ impl Peer {
 
     /// The process itself, its parent, and so on.
     pub fn lineage(&self) -> impl Iterator<Item = Stat> {
-        // One that is younger than its child has only the id of a parent that has ended.
-        let parent = |child: &Stat| {
-            let parent = processes::stat(&self.procfs, child.ppid)?;
-            (parent.starttime <= child.starttime).then_some(parent)
-        };
-        std::iter::successors(self.process.stat().ok(), parent).take(MAX_ANCESTORS)
+        processes::lineage(&self.procfs, self.process.stat().ok())
     }
 
     /// The first of `places` that it is in or below. Users can give a cgroup of their own any name,
@@ -55,7 +48,7 @@ impl Peer {
                 })
         };
         let (found, _) = places.find(|(_, place)| {
-            let name = format!("/{}/", place.path.rsplit('/').next().unwrap_or_default());
+            let name = format!("/{}/", place.name());
             let mut rests = paths.iter().filter_map(|path| path.split_once(&name));
             rests.any(|(_, below)| lists_it(place, below))
         })?;

@@ -13,7 +13,7 @@ use tracing::warn;
 use crate::paths::Paths;
 
 /// What the kernel shows for an owner that has no name, and what most systems call `nobody`.
-const OVERFLOW_ID: u32 = 65534;
+pub(crate) const OVERFLOW_ID: u32 = 65534;
 
 #[derive(Args, Clone, Debug)]
 #[command(next_help_heading = "Security")]

@@ -1,74 +1,18 @@
-//! The numbers that jobs record about themselves, and their limits. No I/O.
+//! What the node's runs have recorded about themselves, within the limits of a user and a node.
 
 use std::collections::{BTreeMap, VecDeque};
 
 use anyhow::{Result, ensure};
+use joulebook_common::amounts::Amounts;
 use serde::{Deserialize, Serialize};
 
 use crate::ledger::RunKey;
 
-const MAX_NAME_BYTES: usize = 48;
-const MAX_NAMES: usize = 16;
-/// Above a year's operations of the largest machine. Sums of such totals stay finite.
-const MAX_TOTAL: f64 = 1e30;
 /// Each name of each run on offer is a series in Prometheus.
 const MAX_SERIES_A_USER: usize = 2048;
 const MAX_SERIES: usize = 16_384;
 /// Far more than can be waiting for their answers at once.
 const REMEMBERED_REQUESTS: usize = 1024;
-/// Enhancers' columns and the epilog's figures begin so.
-const RESERVED_PREFIXES: [&str; 2] = ["cust_", "joulebook_"];
-
-/// Amounts by name.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Amounts(BTreeMap<String, f64>);
-
-impl Amounts {
-    pub fn iter(&self) -> impl Iterator<Item = (&str, f64)> {
-        self.0.iter().map(|(name, &amount)| (name.as_str(), amount))
-    }
-
-    pub fn is_empty(&self) -> bool {
-        self.0.is_empty()
-    }
-
-    /// Fails unless all of `more` is within the limits.
-    pub fn plus<'a>(&self, more: impl IntoIterator<Item = (&'a str, f64)>) -> Result<Self> {
-        let mut sums = self.0.clone();
-        for (name, amount) in more {
-            check(name, amount)?;
-            let sum = sums.entry(name.to_owned()).or_default();
-            *sum += amount;
-            ensure!(*sum <= MAX_TOTAL, "the total of {name} would pass {MAX_TOTAL:e}");
-            ensure!(
-                sums.len() <= MAX_NAMES,
-                "a job can record {MAX_NAMES} names, and {name} is one more"
-            );
-        }
-        Ok(Self(sums))
-    }
-}
-
-/// Whether a job can have recorded this.
-pub fn check(name: &str, amount: f64) -> Result<()> {
-    let is_plain = name.starts_with(|first: char| first.is_ascii_alphabetic())
-        && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_');
-    ensure!(
-        is_plain && name.len() <= MAX_NAME_BYTES,
-        "{:?} is no name: give a letter and then letters, digits or _, {MAX_NAME_BYTES} at most",
-        &name[..name.floor_char_boundary(2 * MAX_NAME_BYTES)]
-    );
-    let lower = name.to_ascii_lowercase();
-    ensure!(
-        !RESERVED_PREFIXES.iter().any(|prefix| lower.starts_with(prefix)),
-        "{name} is reserved, as is every name that begins with Cust_ or joulebook_"
-    );
-    ensure!(
-        (0.0..=MAX_TOTAL).contains(&amount),
-        "{name} must be from 0 to {MAX_TOTAL:e}: amounts are added up, and a total never falls"
-    );
-    Ok(())
-}
 
 /// One call of `joulebook record`.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -94,11 +38,11 @@ impl Recorded {
         }
         let (uid, before) = self.runs.get(&run).cloned().unwrap_or((uid, Amounts::default()));
         let after = before.plus(entry.amounts.iter())?;
-        let new = after.0.len() - before.0.len();
+        let new = after.len() - before.len();
         if new > 0 {
             let series = |is_counted: &dyn Fn(u32) -> bool| {
                 let runs = self.runs.values().filter(|(user, _)| is_counted(*user));
-                new + runs.map(|(_, amounts)| amounts.0.len()).sum::<usize>()
+                new + runs.map(|(_, amounts)| amounts.len()).sum::<usize>()
             };
             let full = |whose, most| {
                 format!(
@@ -131,13 +75,15 @@ impl Recorded {
 
 #[cfg(test)]
 mod tests {
+    use joulebook_common::amounts::MAX_NAMES;
     use proptest::prelude::*;
 
     use super::*;
 
     fn entry(id: u64, amounts: &[(&str, f64)]) -> Entry {
-        let amounts = amounts.iter().map(|&(name, amount)| (name.to_owned(), amount));
-        Entry { id, amounts: Amounts(amounts.collect()) }
+        // As it comes off the socket: unchecked.
+        let unchecked = postcard::to_stdvec(amounts).unwrap();
+        Entry { id, amounts: postcard::from_bytes(&unchecked).unwrap() }
     }
 
     fn refusal(recorded: &mut Recorded, run: RunKey, uid: u32, amounts: &[(&str, f64)]) -> String {
@@ -150,8 +96,8 @@ mod tests {
     #[test]
     fn an_entry_with_anything_wrong_adds_nothing() {
         let mut recorded = Recorded::default();
-        recorded.add(1, 7, &entry(0, &[("huge", MAX_TOTAL)])).unwrap();
-        let long = "x".repeat(MAX_NAME_BYTES + 1);
+        recorded.add(1, 7, &entry(0, &[("huge", 1e30)])).unwrap();
+        let long = "x".repeat(49);
         for (name, amount, cause) in [
             ("", 1.0, "no name"),
             ("x\"} 1\n", 1.0, "no name"),
@@ -159,7 +105,7 @@ mod tests {
             ("Cust_app", 1.0, "reserved"),
             ("x", -1.0, "never falls"),
             ("x", f64::NAN, "must be from 0"),
-            ("huge", MAX_TOTAL, "would pass"),
+            ("huge", 1e30, "would pass"),
         ] {
             let error = refusal(&mut recorded, 1, 7, &[("good", 1.0), (name, amount)]);
             assert!(error.contains(cause), "{error}");
@@ -201,7 +147,7 @@ mod tests {
             for run in 0..3 {
                 let ids = calls.iter().filter(|call| call.0 == run).map(|call| call.1);
                 let sum = std::collections::BTreeSet::from_iter(ids).into_iter().reduce(|a, b| a + b);
-                let total = recorded.runs.get(&run).map(|(_, amounts)| amounts.0["images"]);
+                let total = recorded.runs.get(&run).map(|(_, amounts)| amounts.iter().map(|it| it.1).sum::<f64>());
                 prop_assert_eq!(total, sum.map(|sum| sum as f64));
             }
         }

@@ -1,14 +1,16 @@
 //! The thread that keeps the ledger going, whether or not anyone scrapes.
 
+use std::io;
+use std::sync::Arc;
 use std::thread;
 use std::time::{Duration, Instant};
 
+use joulebook_common::{heap, systemd};
+use parking_lot::Mutex;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::time::{ClockId, clock_gettime};
 
-use crate::heap;
 use crate::node::{SharedNode, TICK_INTERVAL};
-use crate::serve::Heartbeat;
 
 /// After its work the thread rests this many times as long, so that no storm of cgroup events
 /// takes more than a twentieth of a CPU.
@@ -16,15 +18,24 @@ const REST_FACTOR: u32 = 19;
 /// This much rest can be put off: a job goes in several events, and pays until the last is seen.
 const BURST: Duration = Duration::from_secs(1);
 const TRIM_INTERVAL: Duration = Duration::from_secs(1);
+const HUNG_AFTER: Duration = TICK_INTERVAL.saturating_mul(2);
 
-pub fn run(node: &SharedNode, heartbeat: &Heartbeat) -> ! {
+/// Also feeds systemd's watchdog from the current runtime, so that a hang of either shows.
+pub fn start(node: SharedNode) -> io::Result<()> {
+    let came_round = Arc::new(Mutex::new(Instant::now()));
+    let watched = came_round.clone();
+    systemd::feed_watchdog(move || watched.lock().elapsed() < HUNG_AFTER);
+    thread::Builder::new().name("ticker".into()).spawn(move || run(&node, &came_round)).map(drop)
+}
+
+fn run(node: &SharedNode, came_round: &Mutex<Instant>) {
     let doorbell = node.lock().doorbell();
     let (mut rested, mut trimmed) = (Instant::now(), Instant::now());
     loop {
         let before = own_cpu_time();
         let wait = node.lock().attend();
-        heartbeat.beat();
         let now = Instant::now();
+        *came_round.lock() = now;
         rested = rested.max(now)
             + (own_cpu_time().saturating_sub(before) * REST_FACTOR).min(TICK_INTERVAL);
         let rest = (rested - now).saturating_sub(BURST);

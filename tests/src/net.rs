@@ -32,7 +32,7 @@ pub fn free_address() -> SocketAddr {
 pub fn client() -> &'static Client {
     static CLIENT: LazyLock<Client> = LazyLock::new(|| {
         // reqwest wants a TLS provider even for plain HTTP. This fails only if it has one.
-        let _ = (*joulebook_common::web_client::crypto_provider()).clone().install_default();
+        let _ = (*joulebook_common::tls::crypto_provider()).clone().install_default();
         let builder = Client::builder().no_proxy().tls_certs_only([]).timeout(PATIENCE);
         builder.build().expect("a plain HTTP client can be built")
     });

@@ -7,7 +7,7 @@ mod config;
 mod oauth2;
 #[cfg(test)]
 mod tests;
-pub(crate) mod tls;
+mod tls;
 
 use std::time::Duration;
 
@@ -19,8 +19,6 @@ use percent_encoding::percent_decode_str;
 use reqwest::blocking::{Client, Request, RequestBuilder, Response};
 use reqwest::header::{ACCEPT, AUTHORIZATION, CONTENT_TYPE, HeaderMap, HeaderName, LOCATION};
 use reqwest::{Method, NoProxy, Proxy, StatusCode, Url};
-
-pub use tls::crypto_provider;
 
 pub use crate::secret::Secret;
 

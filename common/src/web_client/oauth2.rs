@@ -2,10 +2,10 @@
 
 use std::collections::BTreeMap;
 use std::io::Read;
-use std::sync::{Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, ensure};
+use parking_lot::Mutex;
 use serde::Deserialize;
 use url::form_urlencoded::byte_serialize;
 
@@ -71,7 +71,7 @@ impl Tokens {
     }
 
     pub fn get(&self) -> anyhow::Result<Secret> {
-        let mut current = self.current.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut current = self.current.lock();
         let fresh =
             current.take().filter(|token| token.renew_at.is_none_or(|at| Instant::now() < at));
         let token = match fresh {
@@ -85,7 +85,7 @@ impl Tokens {
 
     /// Call this when a server refuses the token.
     pub fn forget(&self) {
-        *self.current.lock().unwrap_or_else(PoisonError::into_inner) = None;
+        *self.current.lock() = None;
     }
 
     fn fetch(&self) -> anyhow::Result<Token> {

@@ -10,6 +10,7 @@ use rustls::{RootCertStore, ServerConfig, ServerConnection, StreamOwned};
 
 use super::*;
 use crate::testing::PATIENCE;
+use crate::tls::crypto_provider;
 use crate::yaml;
 
 /// A server on loopback that keeps the requests that it gets.

@@ -1,24 +1,20 @@
-//! `tls_config`, on rustls with the ring provider.
+//! `tls_config`.
 
 use std::sync::{Arc, OnceLock};
 
-use anyhow::{Context, ensure};
+use anyhow::Context;
 use rustls::client::WebPkiServerVerifier;
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
-use rustls::crypto::{CryptoProvider, ring};
+use rustls::crypto::CryptoProvider;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime};
-use rustls::version::{TLS12, TLS13};
 use rustls::{
     CertificateError, ClientConfig, DigitallySignedStruct, Error, RootCertStore, SignatureScheme,
 };
 
 use super::config::Credential;
-use crate::secret::Secret;
+use crate::tls::{Versions, crypto_provider, parse_certificates};
 use crate::yaml::{self, Section};
-
-pub(crate) const VERSIONS: [(&str, u8); 4] =
-    [("TLS10", 10), ("TLS11", 11), ("TLS12", 12), ("TLS13", 13)];
 
 #[derive(Clone, Debug, Default)]
 pub(super) struct TlsConfig {
@@ -27,8 +23,7 @@ pub(super) struct TlsConfig {
     pub identity: Option<(Credential, Credential)>,
     pub server_name: Option<ServerName<'static>>,
     pub insecure_skip_verify: bool,
-    without_tls12: bool,
-    without_tls13: bool,
+    versions: Versions,
 }
 
 impl TlsConfig {
@@ -42,19 +37,13 @@ impl TlsConfig {
         let server_name = section.node("server_name").map(|node| {
             ServerName::try_from(node.text()?.to_owned()).map_err(|error| node.error(error))
         });
-        let mut version = |key| section.node(key).map(|node| node.choice(&VERSIONS)).transpose();
-        let (min, max) =
-            (version("min_version")?.unwrap_or(12), version("max_version")?.unwrap_or(13));
-        if max < min.max(12) {
-            return Err(section.error("these versions allow neither TLS12 nor TLS13"));
-        }
+        let versions = Versions::read(section)?;
         Ok(Self {
             ca: Credential::read(section, "ca")?,
             identity,
             server_name: server_name.transpose()?,
             insecure_skip_verify: section.get("insecure_skip_verify")?.unwrap_or(false),
-            without_tls12: min > 12,
-            without_tls13: max < 13,
+            versions,
         })
     }
 
@@ -73,10 +62,8 @@ impl TlsConfig {
             server_name: self.server_name.clone(),
             accept_any: self.insecure_skip_verify,
         };
-        let versions = [(&TLS12, self.without_tls12), (&TLS13, self.without_tls13)];
-        let versions: Vec<_> = versions.iter().filter(|(_, off)| !off).map(|(on, _)| *on).collect();
         let builder = ClientConfig::builder_with_provider(provider)
-            .with_protocol_versions(&versions)?
+            .with_protocol_versions(&self.versions.offered())?
             .dangerous()
             .with_custom_certificate_verifier(Arc::new(verifier));
         let mut config = match &self.identity {
@@ -98,25 +85,8 @@ impl TlsConfig {
     }
 }
 
-/// The cryptography of every TLS connection.
-#[expect(
-    deprecated,
-    reason = "ring has no post-quantum key exchange, but is small and quick to build"
-)]
-pub fn crypto_provider() -> Arc<CryptoProvider> {
-    Arc::new(ring::default_provider())
-}
-
 fn certificates(pem: &Credential) -> anyhow::Result<Vec<CertificateDer<'static>>> {
     parse_certificates(&pem.get()?)
-}
-
-pub(crate) fn parse_certificates(pem: &Secret) -> anyhow::Result<Vec<CertificateDer<'static>>> {
-    let all: Result<Vec<_>, _> = CertificateDer::pem_slice_iter(pem.expose().as_bytes()).collect();
-    // The parser's own errors quote lines, and a key may lie in the same file.
-    let all = all.unwrap_or_default();
-    ensure!(!all.is_empty(), "expected certificates in PEM form");
-    Ok(all)
 }
 
 #[derive(Debug)]

@@ -5,9 +5,10 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, HashMap};
 use std::io::{self, IoSlice};
 use std::pin::Pin;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 
+use parking_lot::Mutex;
 use rustix::process::{Resource, getrlimit};
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::sync::oneshot;
@@ -103,7 +104,7 @@ impl Connections {
 
     /// The receiver wakes when the connection must close.
     pub fn seat(self: &Arc<Self>, peer: Origin) -> (Seat, oneshot::Receiver<()>) {
-        let mut table = self.table();
+        let mut table = self.table.lock();
         if table.entries.len() >= self.limits.connections {
             table.evict(|_| true);
         }
@@ -116,14 +117,10 @@ impl Connections {
     /// For when the process has run out of files. `accept` says so even with nobody waiting, so
     /// the last connection stays.
     pub fn evict_one(&self) {
-        let mut table = self.table();
+        let mut table = self.table.lock();
         if table.entries.len() > 1 {
             table.evict(|_| true);
         }
-    }
-
-    fn table(&self) -> MutexGuard<'_, Table> {
-        self.table.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
@@ -135,12 +132,12 @@ pub(super) struct Seat {
 
 impl Seat {
     pub fn note_progress(&self) {
-        self.advance(&mut self.connections.table(), None);
+        self.advance(&mut self.connections.table.lock(), None);
     }
 
     /// False if the limit on requests is reached and none of them merely waits for its client.
     pub fn begin_request(&self) -> bool {
-        let mut table = self.connections.table();
+        let mut table = self.connections.table.lock();
         self.advance(&mut table, Some(Stage::Waiting));
         let in_hand = table.stages().filter(|&stage| stage != Stage::Waiting).count();
         let admitted = in_hand < self.connections.limits.requests || table.evict_reply();
@@ -149,7 +146,7 @@ impl Seat {
     }
 
     pub fn begin_reply(&self, bytes: u64) {
-        let mut table = self.connections.table();
+        let mut table = self.connections.table.lock();
         loop {
             let others = || table.stages().filter_map(Stage::reply_bytes);
             let fits = others().sum::<u64>() + bytes <= self.connections.limits.reply_bytes;
@@ -162,7 +159,7 @@ impl Seat {
     }
 
     fn end_reply(&self) {
-        if let Some(entry) = self.connections.table().entries.get_mut(&self.id)
+        if let Some(entry) = self.connections.table.lock().entries.get_mut(&self.id)
             && entry.stage.reply_bytes().is_some()
         {
             entry.stage = Stage::Waiting;
@@ -183,7 +180,7 @@ impl Seat {
 
 impl Drop for Seat {
     fn drop(&mut self) {
-        self.connections.table().entries.remove(&self.id);
+        self.connections.table.lock().entries.remove(&self.id);
     }
 }
 
@@ -254,7 +251,7 @@ mod tests {
     }
 
     fn open(seats: &[Seat]) -> Vec<usize> {
-        let is_open = |seat: &Seat| seat.connections.table().entries.contains_key(&seat.id);
+        let is_open = |seat: &Seat| seat.connections.table.lock().entries.contains_key(&seat.id);
         (0..seats.len()).filter(|&index| is_open(&seats[index])).collect()
     }
 

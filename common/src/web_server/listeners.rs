@@ -1,12 +1,9 @@
-//! The listening sockets.
+//! The TCP sockets to listen on.
 
-use std::fs;
+use std::io::ErrorKind;
 use std::net::TcpListener;
-use std::os::unix::fs::{FileTypeExt, PermissionsExt};
-use std::os::unix::net::{UnixListener, UnixStream};
-use std::path::Path;
 
-use anyhow::{Context, ensure};
+use anyhow::{Context, anyhow, ensure};
 use listenfd::ListenFd;
 
 /// With the standard library's 128, a burst of connections makes a scraper's wait for seconds.
@@ -18,26 +15,17 @@ pub(super) fn bind(address: &str) -> anyhow::Result<TcpListener> {
             .or_else(|_| TcpListener::bind(format!("0.0.0.0:{port}"))),
         None => TcpListener::bind(address),
     };
-    let listener = listener.with_context(|| format!("cannot listen on {address}"))?;
+    let listener = listener.map_err(|error| {
+        let cure = match error.kind() {
+            ErrorKind::AddrInUse => {
+                "; stop what is there (the service, or its counterpart of CEEMS), or choose another address"
+            }
+            _ => "",
+        };
+        anyhow!("cannot listen on {address}: {error}{cure}")
+    })?;
     rustix::net::listen(&listener, BACKLOG)?;
     Ok(listener)
-}
-
-/// Takes the place of a socket that nobody serves any more, and of nothing else.
-pub(super) fn bind_socket(path: &Path) -> anyhow::Result<UnixListener> {
-    let open = || {
-        if let Some(folder) = path.parent().filter(|folder| fs::create_dir(folder).is_ok()) {
-            fs::set_permissions(folder, fs::Permissions::from_mode(0o755))?;
-        }
-        if path.symlink_metadata().is_ok_and(|file| file.file_type().is_socket()) {
-            ensure!(UnixStream::connect(path).is_err(), "another server is listening there");
-            fs::remove_file(path)?;
-        }
-        let listener = UnixListener::bind(path)?;
-        fs::set_permissions(path, fs::Permissions::from_mode(0o666))?;
-        Ok(listener)
-    };
-    open().with_context(|| format!("cannot listen on {}", path.display()))
 }
 
 pub(super) fn from_systemd() -> anyhow::Result<Vec<TcpListener>> {

@@ -116,7 +116,7 @@ impl WebServer {
 
     /// Also serves every user of this machine at `path`, with no TLS and no password.
     pub fn bind_socket(&mut self, path: &Path) -> anyhow::Result<()> {
-        self.socket = Some(listeners::bind_socket(path)?);
+        self.socket = Some(crate::unix_socket::open_to_all(path)?);
         Ok(())
     }
 

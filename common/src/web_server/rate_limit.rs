@@ -1,7 +1,8 @@
 //! `rate_limit`: one bucket of tokens for all clients.
 
-use std::sync::{Mutex, PoisonError};
 use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
 
 use crate::duration::PromDuration;
 use crate::yaml::{Result, Section};
@@ -30,7 +31,7 @@ impl RateLimit {
 
     pub fn admits(&self, now: Instant) -> bool {
         let now = now.duration_since(self.began);
-        let mut full_at = self.full_at.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut full_at = self.full_at.lock();
         let after_this = now.max(*full_at).saturating_add(self.interval);
         let admitted = after_this - now <= self.interval.saturating_mul(self.burst);
         if admitted {

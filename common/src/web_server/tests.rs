@@ -170,18 +170,6 @@ fn only_a_checked_certificate_password_or_token_is_a_login() {
 }
 
 #[test]
-fn a_socket_replaces_only_one_that_nobody_serves() {
-    let site = Site::new();
-    let refusal =
-        |name| listeners::bind_socket(&site.0.path().join(name)).err().map(|it| format!("{it:#}"));
-    let first = listeners::bind_socket(&site.0.path().join("run/a.sock")).unwrap();
-    assert!(refusal("run/a.sock").unwrap().contains("another server"));
-    drop(first);
-    wait_until("the socket to be free", || refusal("run/a.sock").is_none());
-    assert!(refusal("ca.crt").is_some() && site.0.path().join("ca.crt").is_file());
-}
-
-#[test]
 fn allowed_sans_match_exactly_and_of_every_kind() {
     let site = Site::new();
     let admits = |name: &str| {

@@ -6,15 +6,14 @@ use rustls::crypto::CryptoProvider;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::server::NoServerSessionStorage;
-use rustls::version::{TLS12, TLS13};
+use rustls::version::TLS12;
 use rustls::{CipherSuite, NamedGroup, ServerConfig, SupportedProtocolVersion};
 use tracing::warn;
 
 use super::client_certificates::ClientCertificates;
 use super::reload::Texts;
 use crate::secret::Secret;
-use crate::web_client::crypto_provider;
-use crate::web_client::tls::{VERSIONS, parse_certificates};
+use crate::tls::{Versions, crypto_provider, parse_certificates};
 use crate::yaml::{Node, Result, Section};
 
 /// Go's names, each with the suite if rustls has it.
@@ -67,7 +66,11 @@ pub(super) fn read(section: &mut Section, texts: &mut Texts) -> Result<Tls> {
     let authority = Pem::read(section, "client_ca", texts)?;
     let mut provider = Arc::unwrap_or_clone(crypto_provider());
     let clients = ClientCertificates::read(section, authority, &provider)?;
-    let versions = versions(section)?;
+    let versions = Versions::read(section)?;
+    if versions.allow_older_than_offered() {
+        warn!("tls_server_config.min_version: nothing older than TLS12 is offered");
+    }
+    let versions = versions.offered();
     restrict(&mut provider, section, &versions)?;
     let own_order = section.get("prefer_server_cipher_suites")?.unwrap_or(true);
     section.refuse_unknown()?;
@@ -121,21 +124,6 @@ impl<'a> Pem<'a> {
     pub fn certificates(&self) -> Result<Vec<CertificateDer<'static>>> {
         parse_certificates(&self.text).map_err(|error| self.node.error(error))
     }
-}
-
-fn versions(section: &mut Section) -> Result<Vec<&'static SupportedProtocolVersion>> {
-    let mut version = |key| section.node(key).map(|node| node.choice(&VERSIONS)).transpose();
-    let allowed = version("min_version")?.unwrap_or(12)..=version("max_version")?.unwrap_or(13);
-    let versions = [(13, &TLS13), (12, &TLS12)].into_iter();
-    let versions: Vec<_> =
-        versions.filter(|(number, _)| allowed.contains(number)).map(|(_, it)| it).collect();
-    if versions.is_empty() {
-        return Err(section.error("`min_version` and `max_version` allow neither TLS12 nor TLS13"));
-    }
-    if *allowed.start() < 12 {
-        warn!("tls_server_config.min_version: nothing older than TLS12 is offered");
-    }
-    Ok(versions)
 }
 
 /// Keeps the listed suites and curves, in their order. As in Go, TLS 1.3 keeps all its suites.

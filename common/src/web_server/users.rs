@@ -2,12 +2,13 @@
 
 use std::collections::HashMap;
 use std::hint::black_box;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use bcrypt::HashParts;
 use hyper::header::HeaderMap;
+use parking_lot::Mutex;
 use ring::digest::{SHA256, digest};
 use tokio::sync::Semaphore;
 
@@ -53,7 +54,7 @@ impl Users {
     pub async fn admit(self: &Arc<Self>, headers: &HeaderMap) -> bool {
         let Some(login) = basic_login(headers) else { return false };
         let fingerprint = digest(&SHA256, &login);
-        let is_known = || self.accepted().contains_key(fingerprint.as_ref());
+        let is_known = || self.accepted.lock().contains_key(fingerprint.as_ref());
         if is_known() {
             return true;
         }
@@ -66,7 +67,7 @@ impl Users {
         let verdict = tokio::task::spawn_blocking(move || {
             let _turn = turn;
             let name = users.verify(&login)?;
-            let mut accepted = users.accepted();
+            let mut accepted = users.accepted.lock();
             accepted.retain(|_, other| other != name);
             accepted.insert(fingerprint.as_ref().to_vec(), name.to_owned());
             Some(())
@@ -87,10 +88,6 @@ impl Users {
             let _ = black_box(bcrypt::hash_with_salt(password, cost, [0; 16]));
         }
         None
-    }
-
-    fn accepted(&self) -> MutexGuard<'_, HashMap<Vec<u8>, String>> {
-        self.accepted.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 

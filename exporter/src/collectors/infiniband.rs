@@ -8,8 +8,8 @@ use super::Job;
 use super::family::{Family, Labels, labels};
 use super::worker::Collector;
 use crate::finding::Finding;
-use crate::meters::sysfs;
 use crate::paths::Paths;
+use crate::sysfs;
 
 /// A family's name, the port's file that starts with its value, and the size of that file's unit.
 type Figure = (&'static str, &'static str, f64);

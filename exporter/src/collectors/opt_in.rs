@@ -6,10 +6,11 @@
 use std::collections::{HashMap, HashSet};
 use std::fs::File;
 use std::io::{BufRead, BufReader, ErrorKind, Read};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError, mpsc};
+use std::sync::{Arc, mpsc};
 use std::thread;
 use std::time::{Duration, Instant};
 
+use parking_lot::Mutex;
 use rustix::thread::CapabilitySet;
 
 use super::Job;
@@ -81,13 +82,13 @@ impl OptIn {
             });
             let _ = done.recv_timeout(PATIENCE);
         }
-        let state = self.0.state();
+        let state = self.0.state.lock();
         let is_in = |key| state.looks.get(key).is_some_and(|look| look.verdict == Verdict::Set);
         jobs.iter().filter(|job| is_in(&job.key)).collect()
     }
 
     pub fn fault(&self, collector: &str) -> Option<Finding> {
-        let state = self.0.state();
+        let state = self.0.state.lock();
         if state.in_flight.len() >= MAX_HUNG {
             let cure = "look for processes in state D";
             return Some(Finding::broken(collector, "reading jobs' environments hangs", cure));
@@ -100,13 +101,9 @@ impl OptIn {
 }
 
 impl Search {
-    fn state(&self) -> MutexGuard<'_, State> {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
     /// None while a search is still getting on.
     fn due(&self, jobs: &[Job]) -> Vec<Job> {
-        let (now, State { looks, in_flight }) = (Instant::now(), &mut *self.state());
+        let (now, State { looks, in_flight }) = (Instant::now(), &mut *self.state.lock());
         let live: HashSet<_> = jobs.iter().map(|job| job.key).collect();
         looks.retain(|key, _| live.contains(key));
         if in_flight.len() >= MAX_HUNG || in_flight.values().any(|at| at.elapsed() < HUNG_AFTER) {
@@ -121,10 +118,10 @@ impl Search {
     }
 
     fn look_at(&self, job: &Job) {
-        if self.state().in_flight.contains_key(&job.key) {
+        if self.state.lock().in_flight.contains_key(&job.key) {
             return;
         }
-        self.state().in_flight.insert(job.key, Instant::now());
+        self.state.lock().in_flight.insert(job.key, Instant::now());
         let mut verdict = None;
         for pid in job.place.pids(&self.paths.cgroupfs).into_iter().take(MAX_PROCESSES) {
             verdict = verdict.max(self.verdict_on(pid));
@@ -132,7 +129,7 @@ impl Search {
                 break;
             }
         }
-        let mut state = self.state();
+        let mut state = self.state.lock();
         state.in_flight.remove(&job.key);
         if let Some(look) = state.looks.get_mut(&job.key).filter(|it| it.verdict != Verdict::Set) {
             look.verdict = verdict.unwrap_or(Verdict::Unset);

@@ -1,9 +1,10 @@
 //! Runs one collector on its thread, with one reading in flight.
 
-use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 use std::thread;
 use std::time::{Duration, Instant};
 
+use parking_lot::{Condvar, Mutex};
 use rustix::thread::CapabilitySet;
 use tracing::warn;
 
@@ -76,7 +77,7 @@ impl<T: Default + Send + Sync + 'static> Worker<T> {
     }
 
     pub fn start(&self) {
-        let work = self.work.lock().unwrap_or_else(PoisonError::into_inner).take();
+        let work = self.work.lock().take();
         let spawned = work.map(|work| thread::Builder::new().name(self.name.into()).spawn(work));
         if let Some(Err(error)) = spawned {
             warn!("cannot start the {} collector: {error}", self.name);
@@ -85,7 +86,7 @@ impl<T: Default + Send + Sync + 'static> Worker<T> {
     }
 
     pub fn follow(&self, jobs: &Arc<[Job]>) {
-        let mut state = self.desk.state();
+        let mut state = self.desk.state.lock();
         (state.jobs, state.ticked) = (jobs.clone(), self.attends);
         if self.attends {
             self.desk.changed.notify_all();
@@ -94,7 +95,7 @@ impl<T: Default + Send + Sync + 'static> Worker<T> {
 
     /// False if a reading was in flight already, which is then not worth waiting for.
     pub fn ask(&self) -> bool {
-        let mut state = self.desk.state();
+        let mut state = self.desk.state.lock();
         let idle = state.asked.is_none();
         state.asked.get_or_insert_with(Instant::now);
         self.desk.changed.notify_all();
@@ -103,12 +104,10 @@ impl<T: Default + Send + Sync + 'static> Worker<T> {
 
     /// The latest reading, after waiting until `deadline` for the one in flight.
     pub fn reading(&self, deadline: Option<Instant>) -> Arc<Reading<T>> {
-        let patience = deadline.map(|deadline| deadline.saturating_duration_since(Instant::now()));
-        let (state, _) = (self.desk.changed)
-            .wait_timeout_while(self.desk.state(), patience.unwrap_or_default(), |state| {
-                state.asked.is_some()
-            })
-            .unwrap_or_else(PoisonError::into_inner);
+        let mut state = self.desk.state.lock();
+        if let Some(deadline) = deadline {
+            self.desk.changed.wait_while_until(&mut state, |state| state.asked.is_some(), deadline);
+        }
         let took = state.asked.map(|asked| asked.elapsed()).unwrap_or_default();
         state.latest.clone().filter(|_| took < HUNG_AFTER).unwrap_or_else(|| {
             let cure = "look for a hung device or process in the kernel's log";
@@ -119,10 +118,6 @@ impl<T: Default + Send + Sync + 'static> Worker<T> {
 }
 
 impl<T> Desk<T> {
-    fn state(&self) -> MutexGuard<'_, State<T>> {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
     fn serve<C: Collector<Output = T>>(&self, mut collector: C) {
         // `doctor` keeps root, and must still meet the refusals that the daemon would.
         if let Ok(mut held) = rustix::thread::capabilities(None) {
@@ -131,9 +126,8 @@ impl<T> Desk<T> {
         }
         let mut status = Status::Found;
         loop {
-            let mut state = (self.changed)
-                .wait_while(self.state(), |state| !state.ticked && state.asked.is_none())
-                .unwrap_or_else(PoisonError::into_inner);
+            let mut state = self.state.lock();
+            self.changed.wait_while(&mut state, |state| !state.ticked && state.asked.is_none());
             let (jobs, asked) = (state.jobs.clone(), state.asked);
             let ticked = std::mem::take(&mut state.ticked);
             drop(state);
@@ -148,7 +142,7 @@ impl<T> Desk<T> {
                 warn!(collector = C::NAME, "{}; {cure}", finding.detail);
             }
             let reading = Reading { output, finding, name: C::NAME, took: asked.elapsed() };
-            let mut state = self.state();
+            let mut state = self.state.lock();
             (state.latest, state.asked) = (Some(Arc::new(reading)), None);
             self.changed.notify_all();
         }

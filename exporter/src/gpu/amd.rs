@@ -9,7 +9,7 @@ use joulebook_common::source::Source;
 
 use super::board::{Board, Device, DeviceFile, Kind, Memory, Probe};
 use crate::kernel_file::keyed;
-use crate::meters::sysfs::{entries, text, value};
+use crate::sysfs::{entries, text, value};
 
 /// The MI250X and MI250 show as two GPUs, of which the first reports the power of both.
 const TWO_DIE_MODELS: [&str; 2] = ["0x7408", "0x740c"];

@@ -6,8 +6,6 @@ use std::path::PathBuf;
 use super::board::Probe;
 use crate::units::processes;
 
-const MAX_ANCESTORS: usize = 1024;
-
 #[derive(Clone, Debug, Default)]
 pub struct LocalJobs {
     procfs: PathBuf,
@@ -37,10 +35,9 @@ impl LocalJobs {
         if self.is_empty() {
             return Vec::new();
         }
-        let parent = |&pid: &i32| Some(processes::stat(&self.procfs, pid)?.ppid);
         let run_of = |pid| {
-            let mut line = std::iter::successors(Some(pid), parent).take(MAX_ANCESTORS);
-            line.find_map(|pid| self.runners.get(&pid).copied())
+            let mut lineage = processes::lineage(&self.procfs, processes::stat(&self.procfs, pid));
+            lineage.find_map(|process| self.runners.get(&process.pid).copied())
         };
         let mut runs: Vec<_> = probe.processes().into_iter().filter_map(run_of).collect();
         runs.sort_unstable();

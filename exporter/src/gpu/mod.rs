@@ -37,7 +37,7 @@ use self::metrics::View;
 use self::readers::{Readers, Search, Slot, State};
 use crate::finding::Finding;
 use crate::paths::Paths;
-use crate::slurm_controller::Controller;
+use crate::slurm::Controller;
 use crate::system::{hostname, since_boot};
 use crate::units::cgroups::Place;
 use crate::units::managers::Rules;

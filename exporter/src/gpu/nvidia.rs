@@ -12,8 +12,8 @@ use nvml_wrapper::error::NvmlError;
 
 use super::board::{Board, Device, DeviceFile, Kind, Memory, NVIDIA_MAJOR, Probe};
 use crate::kernel_file::keyed;
-use crate::meters::sysfs;
 use crate::paths::Paths;
+use crate::sysfs;
 
 /// Far above the largest node.
 const MAX_BOARDS: u32 = 128;

@@ -1,9 +1,10 @@
 //! Reads each GPU on a thread of its own, so that a call that hangs holds up nothing else.
 
-use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 use std::thread;
 use std::time::Duration;
 
+use parking_lot::{Condvar, Mutex, MutexGuard};
 use tracing::{info, warn};
 
 use super::board::{Board, Probe, Sample};
@@ -82,7 +83,7 @@ impl Readers {
     }
 
     pub fn state(&self) -> MutexGuard<'_, State> {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+        self.state.lock()
     }
 
     /// Runs `search` on a thread, again and again while it fails, and reads what it finds.
@@ -154,11 +155,10 @@ impl Readers {
             } else if let Some(reading) = sampler.between() {
                 self.publish(index, Ok(reading), users_before);
             }
-            let state = self.state();
+            let mut state = self.state();
             let pause = sampler.pause(state.slots[index].held, !state.local_jobs.is_empty());
             let idle = |state: &mut State| !state.closed && !state.slots[index].wanted;
-            let waited = self.changed.wait_timeout_while(state, pause, idle);
-            let (mut state, _) = waited.unwrap_or_else(PoisonError::into_inner);
+            self.changed.wait_while_for(&mut state, idle, pause);
             if state.closed {
                 return;
             }

@@ -10,8 +10,8 @@ use joulebook_common::families::{self, Family};
 
 use super::counter::{Counter, Limits, Step};
 use super::gauge::Gauge;
-use super::sysfs::entries;
 use crate::kernel_file::KernelFile;
+use crate::sysfs::entries;
 
 /// The counter moves ten times a second.
 const PATIENCE: Duration = Duration::from_secs(30);

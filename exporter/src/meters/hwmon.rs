@@ -9,8 +9,8 @@ use joulebook_common::families;
 use super::gauge::{Gauge, power_statistics};
 use super::integrator::Sample;
 use super::poller::{Device, Reading};
-use super::sysfs::{entries, text};
 use crate::kernel_file::KernelFile;
+use crate::sysfs::{entries, text};
 
 const ACPI: &str = "power_meter";
 /// The endings of a power sensor's files, for the current, least, most and mean power.

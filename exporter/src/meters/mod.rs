@@ -14,7 +14,6 @@ mod rapl;
 mod redfish;
 mod report;
 mod selection;
-pub(crate) mod sysfs;
 
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};

@@ -1,9 +1,11 @@
 //! A slow device on a thread of its own, with one request in flight and back-off.
 
 use std::collections::VecDeque;
-use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 use std::thread;
 use std::time::{Duration, Instant};
+
+use parking_lot::{Condvar, Mutex, MutexGuard};
 
 use super::gauge::Gauge;
 use super::integrator::{Outcome, Sample};
@@ -75,11 +77,13 @@ impl Poller {
 
     /// The lock is never held during a request.
     pub fn latest(&self) -> MutexGuard<'_, Latest> {
-        self.shared.lock()
+        self.shared.latest.lock()
     }
 
     pub fn wait_for_first(&self, limit: Duration) -> MutexGuard<'_, Latest> {
-        self.shared.wait_while(self.latest(), limit, |latest| latest.result.is_none())
+        let mut latest = self.latest();
+        self.shared.changed.wait_while_for(&mut latest, |latest| latest.result.is_none(), limit);
+        latest
     }
 
     pub fn take_outcomes(&self) -> Vec<Outcome> {
@@ -91,7 +95,7 @@ impl Poller {
         let mut latest = self.latest();
         if !std::mem::replace(&mut latest.stopping, true) {
             self.shared.changed.notify_all();
-            drop(self.shared.wait_while(latest, CLOSING, |latest| latest.running));
+            self.shared.changed.wait_while_for(&mut latest, |latest| latest.running, CLOSING);
         }
     }
 }
@@ -103,22 +107,6 @@ impl Drop for Poller {
 }
 
 impl Shared {
-    fn lock(&self) -> MutexGuard<'_, Latest> {
-        self.latest.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
-    fn wait_while<'a>(
-        &self,
-        latest: MutexGuard<'a, Latest>,
-        limit: Duration,
-        condition: impl FnMut(&mut Latest) -> bool,
-    ) -> MutexGuard<'a, Latest> {
-        self.changed
-            .wait_timeout_while(latest, limit, condition)
-            .unwrap_or_else(PoisonError::into_inner)
-            .0
-    }
-
     fn poll(&self, name: &str, mut device: Box<dyn Device>, interval: Duration) {
         let mut failures = 0;
         loop {
@@ -133,7 +121,7 @@ impl Shared {
             }
             failures = if result.is_ok() { 0 } else { failures + 1 };
 
-            let (mut latest, now) = (self.lock(), Instant::now());
+            let (mut latest, now) = (self.latest.lock(), Instant::now());
             if latest.outcomes.len() == KEPT_OUTCOMES {
                 latest.outcomes.pop_front();
             }
@@ -142,12 +130,13 @@ impl Shared {
             latest.result = Some(result);
             self.changed.notify_all();
             let pause = pause(interval, now - asked, failures);
-            if self.wait_while(latest, pause, |latest| !latest.stopping).stopping {
+            self.changed.wait_while_for(&mut latest, |latest| !latest.stopping, pause);
+            if latest.stopping {
                 break;
             }
         }
         drop(device);
-        self.lock().running = false;
+        self.latest.lock().running = false;
         self.changed.notify_all();
     }
 }

@@ -71,9 +71,10 @@ impl Node {
 
 impl SharedNode {
     /// Ends the job below the process `pid`, which saw a peak of `memory_peak` bytes, and gives what
-    /// it has been charged. It waits a little for a GPU's last energy. `None` if there is no such job.
-    pub async fn end_local(&self, pid: i32, memory_peak: u64) -> Option<Receipt> {
-        let key = self.lock().local.end(pid, memory_peak)?;
+    /// it has been charged. It waits a little for a GPU's last energy. `None` if
+    /// the user has no such job.
+    pub async fn end_local(&self, pid: i32, uid: u32, memory_peak: u64) -> Option<Receipt> {
+        let key = self.lock().local.end(pid, uid, memory_peak)?;
         let deadline = Instant::now() + RECEIPT_PATIENCE;
         loop {
             let receipt = self.lock().receipt(key)?;

@@ -10,11 +10,12 @@ mod record;
 mod snapshot;
 
 use std::os::fd::OwnedFd;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
 
 use joulebook_common::energy::Watts;
 use joulebook_common::manager::Manager;
+use parking_lot::{Mutex, MutexGuard};
 
 use crate::collectors::{Collectors, Job};
 use crate::finding::Finding;
@@ -25,12 +26,12 @@ use crate::meters::{Meters, Span};
 use crate::metrics::books::NodeName;
 use crate::paths::Paths;
 use crate::recorded::Recorded;
-use crate::slurm_controller::Controller;
+use crate::slurm::{self, Controller};
 use crate::system::{self, System};
 use crate::units::cgroups::{CgroupJobs, Setting};
 use crate::units::local::LocalJobs;
 use crate::units::managers::libvirt::Domains;
-use crate::units::{Continuity, Unit, slurm};
+use crate::units::{Continuity, Unit};
 
 pub use self::expose::Shown;
 pub use self::local::Receipt;
@@ -88,7 +89,7 @@ impl SharedNode {
     }
 
     pub fn lock(&self) -> MutexGuard<'_, Node> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        self.0.lock()
     }
 }
 
@@ -108,7 +109,7 @@ impl Node {
             };
             node.cgroups = Some(CgroupJobs::new(managers, collectors.cgroup_version(), setting));
         }
-        node.name.cluster = flags.cluster_name.clone().or_else(slurm::cluster_name);
+        node.name.cluster = flags.cluster_name.clone().or_else(slurm::conf::cluster_name);
         node.shown = collectors.shown();
         node.optional = Collectors::new(&flags.optional, paths, node.hostname_label());
         node.configured_floor = flags.idle_watts;
@@ -230,7 +231,7 @@ impl Node {
         self.recorded.retain(|key| self.ledger.run(key).is_some());
         self.optional.follow(self.cgroup_jobs());
 
-        let awaited = self.cgroups.as_ref().is_some_and(|jobs| jobs.awaits_allocation(&moment));
+        let awaited = self.cgroups.as_ref().is_some_and(|jobs| jobs.needs_follow_up(&moment));
         self.due = since_boot + if stirred || awaited { FOLLOW_UP } else { TICK_INTERVAL };
         runs_changed
     }

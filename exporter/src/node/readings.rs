@@ -8,9 +8,8 @@ use crate::system;
 use crate::units::cgroups::Place;
 use crate::units::{Continuity, Moment, Report};
 
-/// Readings that took longer were held up. The meters are read after them, and would count energy
-/// for work that they have missed, so they are taken again.
-const HELD_UP: Duration = Duration::from_millis(250);
+/// Readings that were held up are taken again: the meters come after them, and would count energy
+/// for work that they have missed.
 const MAX_REPEATS: usize = 2;
 
 pub(super) struct Readings {
@@ -25,7 +24,7 @@ impl Node {
         let mut all = self.read_since(self.ticked, thorough);
         for _ in 0..MAX_REPEATS {
             let earlier = all.moment;
-            if earlier.continuity != Continuity::Watched || earlier.taken.elapsed() < HELD_UP {
+            if !earlier.is_held_up() {
                 break;
             }
             let more = self.read_since(earlier.since_boot, false);

@@ -1,7 +1,6 @@
 //! The exporter's routes.
 
 mod scrape;
-mod watchdog;
 
 use bytes::Bytes;
 use clap::Args;
@@ -10,8 +9,6 @@ use hyper::header::{CONTENT_TYPE, HeaderValue};
 use hyper::{Method, Request, Response, StatusCode};
 use joulebook_common::web_server::{Limits, WebFlags, text};
 
-use self::scrape::Scrapes;
-pub use self::watchdog::Heartbeat;
 use crate::collectors::Targets;
 use crate::finding::Finding;
 use crate::node::SharedNode;
@@ -64,7 +61,7 @@ fn route(path: &str) -> Result<String, &'static str> {
 
 pub struct Routes {
     metrics_path: String,
-    scrapes: Scrapes,
+    node: SharedNode,
     targets_path: String,
     targets: Option<Targets>,
 }
@@ -76,7 +73,7 @@ impl Routes {
             metrics_path: flags.metrics_path.clone(),
             targets_path: flags.targets_path.clone(),
             targets,
-            scrapes: Scrapes::new(node),
+            node,
         }
     }
 
@@ -85,7 +82,7 @@ impl Routes {
             _ if ![Method::GET, Method::HEAD].contains(request.method()) => {
                 text(StatusCode::METHOD_NOT_ALLOWED, "Only GET and HEAD are served.\n")
             }
-            path if path == self.metrics_path => self.scrapes.answer(request.headers()),
+            path if path == self.metrics_path => scrape::answer(&self.node, request.headers()),
             path if path == self.targets_path => self.list_targets(),
             "/health" => text(StatusCode::OK, "OK\n"),
             "/" => {

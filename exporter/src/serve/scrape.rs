@@ -21,39 +21,29 @@ use crate::node::SharedNode;
 const SCRAPER_HEADER: &str = "x-prometheus-scrape-timeout-seconds";
 const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 
-pub(super) struct Scrapes {
-    node: SharedNode,
-}
-
-impl Scrapes {
-    pub fn new(node: SharedNode) -> Self {
-        Self { node }
+pub(super) fn answer(node: &SharedNode, request: &HeaderMap) -> Response<Full<Bytes>> {
+    let (node, by_scraper) = (node.clone(), request.contains_key(SCRAPER_HEADER));
+    // One lock spans both steps, so that exactly what was checkpointed is served.
+    let registry = page::registry(move |page| {
+        let mut node = node.lock();
+        node.prepare_scrape(by_scraper);
+        node.encode(page)
+    });
+    let open_metrics = accepts(request, ACCEPT, "application/openmetrics-text");
+    let gzip = accepts(request, ACCEPT_ENCODING, "gzip");
+    let Ok(body) = render(&registry, open_metrics, gzip) else {
+        return super::text(
+            StatusCode::INTERNAL_SERVER_ERROR,
+            "The metrics could not be written.\n",
+        );
+    };
+    let mut response = Response::new(body.into());
+    let format = if open_metrics { OPEN_METRICS } else { prometheus_text::CONTENT_TYPE };
+    response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static(format));
+    if gzip {
+        response.headers_mut().insert(CONTENT_ENCODING, HeaderValue::from_static("gzip"));
     }
-
-    pub fn answer(&self, request: &HeaderMap) -> Response<Full<Bytes>> {
-        let (node, by_scraper) = (self.node.clone(), request.contains_key(SCRAPER_HEADER));
-        // One lock spans both steps, so that exactly what was checkpointed is served.
-        let registry = page::registry(move |page| {
-            let mut node = node.lock();
-            node.prepare_scrape(by_scraper);
-            node.encode(page)
-        });
-        let open_metrics = accepts(request, ACCEPT, "application/openmetrics-text");
-        let gzip = accepts(request, ACCEPT_ENCODING, "gzip");
-        let Ok(body) = render(&registry, open_metrics, gzip) else {
-            return super::text(
-                StatusCode::INTERNAL_SERVER_ERROR,
-                "The metrics could not be written.\n",
-            );
-        };
-        let mut response = Response::new(body.into());
-        let format = if open_metrics { OPEN_METRICS } else { prometheus_text::CONTENT_TYPE };
-        response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static(format));
-        if gzip {
-            response.headers_mut().insert(CONTENT_ENCODING, HeaderValue::from_static("gzip"));
-        }
-        response
-    }
+    response
 }
 
 /// The text goes into the compressor as it is written, so it is never held whole.

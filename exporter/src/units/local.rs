@@ -105,9 +105,10 @@ impl LocalJobs {
         pid.to_string()
     }
 
-    /// Makes the next tick the last of the runner's job.
-    pub fn end(&mut self, pid: i32, memory_peak: u64) -> Option<RunKey> {
-        let job = self.jobs.get_mut(&pid)?;
+    /// Makes the next tick the last of the runner's job. A connection outlives the process that made
+    /// it, whose id may by now be another user's runner's.
+    pub fn end(&mut self, pid: i32, uid: u32, memory_peak: u64) -> Option<RunKey> {
+        let job = self.jobs.get_mut(&pid).filter(|job| job.uid == uid)?;
         job.reported_peak = Some(memory_peak);
         Some(job.key)
     }
@@ -174,5 +175,21 @@ impl LocalJobs {
     /// Goes on from a checkpoint of the same boot.
     pub fn restore(&mut self, state: LocalState) {
         self.jobs = state;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::ledger::Ledger;
+    use crate::slurm::Controller;
+
+    #[test]
+    fn only_its_own_user_ends_a_job() {
+        let (pid, uid) = (std::process::id() as i32, rustix::process::geteuid().as_raw());
+        let mut jobs = LocalJobs::new("/proc".as_ref());
+        let runner = jobs.admit(&Peer::of("/proc".as_ref(), pid, uid).unwrap()).unwrap();
+        jobs.begin(runner, &mut Report::new(&mut Ledger::new(0), &mut Controller::new(), "node"));
+        assert_eq!([jobs.end(pid, uid + 1, 0), jobs.end(pid, uid, 0)], [None, Some(0)]);
     }
 }

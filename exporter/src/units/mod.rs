@@ -10,12 +10,13 @@ use std::time::{Duration, Instant};
 
 use joulebook_common::manager::Manager;
 
-pub use managers::slurm;
 pub use stats::{BlockIo, ExtraStats, Extras, Rdma, Stats};
 
 use self::cgroups::Place;
 use crate::ledger::{Ledger, NodeUsage, RunKey, RunName, RunUsage, UnixMillis};
-use crate::slurm_controller::Controller;
+use crate::slurm::Controller;
+
+const HELD_UP: Duration = Duration::from_millis(250);
 
 /// The tick that jobs are read for.
 #[derive(Clone, Copy, Debug)]
@@ -43,6 +44,12 @@ pub enum Continuity {
 }
 
 impl Moment {
+    /// Whether the counters that were read first are by now out of date. The jobs are then read
+    /// again at once.
+    pub fn is_held_up(&self) -> bool {
+        self.continuity == Continuity::Watched && self.taken.elapsed() >= HELD_UP
+    }
+
     fn ago(&self, time: Duration) -> UnixMillis {
         self.now.saturating_sub(time.as_millis().try_into().unwrap_or(UnixMillis::MAX))
     }

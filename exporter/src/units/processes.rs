@@ -1,4 +1,5 @@
-//! CPU time and memory summed over processes, for jobs that have no cgroup counter.
+//! The process table: who descends from whom, and the CPU time and memory of jobs that have no
+//! cgroup counter.
 
 use std::collections::HashMap;
 use std::path::Path;
@@ -8,6 +9,8 @@ use procfs::FromRead;
 use procfs::process::Stat;
 
 use crate::system::clock_ticks;
+
+const MAX_ANCESTORS: usize = 1024;
 
 #[derive(Clone, Copy, Debug, Default)]
 pub(super) struct Used {
@@ -39,6 +42,14 @@ impl Used {
 
 pub(crate) fn stat(procfs: &Path, pid: i32) -> Option<Stat> {
     Stat::from_file(procfs.join(format!("{pid}/stat"))).ok()
+}
+
+/// A process, its parent, and so on.
+pub(crate) fn lineage(procfs: &Path, process: Option<Stat>) -> impl Iterator<Item = Stat> {
+    // One that is younger than its child has only the id of a parent that has ended.
+    let parent =
+        move |child: &Stat| stat(procfs, child.ppid).filter(|it| it.starttime <= child.starttime);
+    std::iter::successors(process, parent).take(MAX_ANCESTORS)
 }
 
 /// Lower ids are read first, so a parent mostly is before its child, whose time it may take over.

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
 use jiff::tz::TimeZone;
-use joulebook_exporter::units::slurm;
+use joulebook_exporter::slurm;
 
 use crate::pricing::Country;
 
@@ -37,7 +37,7 @@ impl Machine {
             COMMANDS.iter().find_map(|(command, manager)| Some((*manager, folder_of(command)?)));
         let (manager, commands) = found.map_or(("local", None), |(name, at)| (name, Some(at)));
         let is_slurm = manager == "slurm";
-        let cluster = is_slurm.then(slurm::cluster_name).flatten();
+        let cluster = is_slurm.then(slurm::conf::cluster_name).flatten();
         let nodes = is_slurm.then(slurm_nodes).flatten().filter(|nodes| !nodes.is_empty());
         Self {
             country: std::fs::read_to_string(ZONE_TABLE)

@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::str::FromStr;
 
 use anyhow::{Context, Result};
+use joulebook_common::amounts;
 use joulebook_common::series::{self, Role};
-use joulebook_exporter::recorded;
 use tracing::warn;
 
 use super::selection::last_values;
@@ -192,7 +192,7 @@ impl<'a> Sample<'a> {
     /// Of a series' duplicates the highest counts. `None` if the series is malformed.
     pub fn add_to(&self, reading: &mut Reading, value: f64) -> Result<Option<()>> {
         if self.name == series::UNIT_CUSTOM {
-            let key = self.series_key()?.filter(|_| recorded::check(self.metric, value).is_ok());
+            let key = self.series_key()?.filter(|_| amounts::check(self.metric, value).is_ok());
             return Ok(key.map(|key| {
                 let total = reading.recorded.entry((key, self.metric.to_owned())).or_default();
                 *total = value.max(*total);

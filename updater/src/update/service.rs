@@ -130,7 +130,7 @@ impl Service {
                     Err(cause) => error!("{cause:#}"),
                 }
                 statuses.lock().insert(id.clone(), status);
-                joulebook_exporter::heap::return_free_pages();
+                joulebook_common::heap::return_free_pages();
                 let interval = interval(&books).min(status.due_within.unwrap_or(Millis::MAX));
                 let retry = now + interval.min(RETRY_AFTER);
                 let next = match id {

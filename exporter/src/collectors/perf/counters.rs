@@ -15,8 +15,8 @@ use super::events::Event;
 use super::scaling::Raw;
 use crate::collectors::Job;
 use crate::kernel_file::{is_affordable, is_gone};
-use crate::meters::sysfs;
 use crate::paths::Paths;
+use crate::sysfs;
 use crate::units::cgroups::{Controller, Place, Version, cpu_ranges};
 
 /// How often counters are put on a task afresh because it made a thread meanwhile.

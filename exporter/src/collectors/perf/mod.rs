@@ -18,8 +18,8 @@ use super::opt_in::OptIn;
 use super::worker::Collector;
 use crate::finding::Finding;
 use crate::ledger::RunKey;
-use crate::meters::sysfs;
 use crate::paths::Paths;
+use crate::sysfs;
 use crate::units::cgroups::Controller;
 
 /// Slurm confines a job just after making its cgroup. Until then it would take counters on every
@@ -99,11 +99,16 @@ impl Collector for Perf {
         let support = self.support.get_or_insert_with(|| Support::probe(&self.wanted));
         let fault = self.jobs.values().find_map(|job| Some(explain(&job.failure.as_ref()?.1)));
         let fault = fault.or_else(|| self.opt_in.fault(Self::NAME));
-        let counted = self.jobs.values_mut().filter(|job| job.failure.is_none());
-        let totals: Vec<_> = counted.map(|job| (&job.labels, job.counters.read())).collect();
+        // A job can have two cgroups here, which its labels cannot tell apart.
+        let mut totals = BTreeMap::<_, Vec<_>>::new();
+        for job in self.jobs.values_mut().filter(|job| job.failure.is_none()) {
+            totals.entry(&job.labels).or_default().push(job.counters.read());
+        }
         let families = support.events.iter().enumerate().map(|(index, event)| {
-            let series = (totals.iter())
-                .filter_map(|(labels, totals)| Some(((*labels).clone(), totals[index]? as f64)));
+            let series = totals.iter().filter_map(|(&labels, parts)| {
+                let total = parts.iter().filter_map(|part| part[index]).reduce(u64::saturating_add);
+                Some((labels.clone(), total? as f64))
+            });
             Family::new(event.family(), series)
         });
         (families.collect(), fault.unwrap_or_else(|| support.finding.clone()))

@@ -10,7 +10,7 @@ use joulebook_common::manager::Manager;
 
 use self::netlink::{Kind, Resource};
 use super::Job;
-use super::family::{Family, job_labels, labels};
+use super::family::{Family, Labels, job_labels, labels};
 use super::infiniband::{Ports, TRAFFIC};
 use super::worker::Collector;
 use crate::finding::{Finding, Status};
@@ -50,8 +50,8 @@ impl Rdma {
         let (mut owners, mut held) = (None, BTreeMap::<_, Held>::new());
         netlink::each_resource(|device, Resource { kind, pid, port, size }| {
             let owners = owners.get_or_insert_with(|| self.owners(jobs));
-            if let Some(&job) = owners.get(&pid) {
-                let sum = held.entry((kind, job, device.clone(), port)).or_default();
+            if let Some(job) = owners.get(&pid) {
+                let sum = held.entry((kind, job.clone(), device.clone(), port)).or_default();
                 *sum = Held { count: sum.count + 1, size: sum.size.saturating_add(size) };
             }
         })?;
@@ -59,7 +59,7 @@ impl Rdma {
             let of_kind = held.iter().filter(|((kind, ..), _)| *kind == wanted);
             let series = of_kind.map(|((_, job, device, port), &held)| {
                 let port = port.map(|port| port.to_string()).unwrap_or_default();
-                let job = job_labels(&self.hostname, &jobs[*job]).into_iter();
+                let job = job.iter().map(|(name, value)| (*name, value.as_str()));
                 (labels(job.chain([("device", &**device), ("port", &port)])), value(held) as f64)
             });
             Family::new(family.clone(), series)
@@ -67,12 +67,13 @@ impl Rdma {
         Ok(GAUGES.iter().map(family).collect())
     }
 
-    /// From a process to its job's index.
-    fn owners(&self, jobs: &[Job]) -> HashMap<i32, usize> {
-        let pids = |(index, job): (usize, &Job)| {
-            job.place.pids(&self.paths.cgroupfs).into_iter().map(move |pid| (pid, index))
+    /// From a process to its job's labels, which are the same for two cgroups of one job.
+    fn owners(&self, jobs: &[Job]) -> HashMap<i32, Labels> {
+        let pids = |job: &Job| {
+            let labels = labels(job_labels(&self.hostname, job));
+            job.place.pids(&self.paths.cgroupfs).into_iter().map(move |pid| (pid, labels.clone()))
         };
-        jobs.iter().enumerate().flat_map(pids).collect()
+        jobs.iter().flat_map(pids).collect()
     }
 }
 

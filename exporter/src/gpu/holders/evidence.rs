@@ -14,11 +14,12 @@ use tracing::warn;
 use super::allow_list::AllowList;
 use super::claims::Told;
 use super::device_filter::{self, Rules};
-use super::gres_conf::{self, GresConf};
+use super::gres_conf::GresConf;
 use super::helper::Helper;
 use super::kubelet::Kubelet;
 use super::prolog::{Name, PrologDir};
 use crate::kernel_file::is_gone;
+use crate::slurm;
 use crate::units::cgroups::{Controller, Place, Version};
 
 /// Slurm attaches the filter a moment after it makes the cgroup, or never.
@@ -186,7 +187,7 @@ impl Gatherer {
     fn conf(&mut self, node: &str) -> Arc<GresConf> {
         self.conf.take_if(|(known, read, _)| known != node || read.elapsed() > CONF_LIFE);
         let (_, _, conf) = self.conf.get_or_insert_with(|| {
-            let path = self.gres_conf.clone().unwrap_or_else(gres_conf::default_path);
+            let path = self.gres_conf.clone().unwrap_or_else(slurm::conf::gres_file);
             let conf = GresConf::read(&path, node);
             if let Some(error) = &conf.unreadable {
                 warn!(error, "Slurm's numbers for the GPUs are unknown");

@@ -1,16 +1,14 @@
 //! What Slurm's configuration says of one node's GPUs: their order, and how they are shared.
 
-use std::fs::{self, File};
-use std::io::{self, Read};
+use std::fs;
 use std::os::unix::fs::{FileTypeExt, MetadataExt};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use joulebook_common::hostlist::Hostlist;
 
 use crate::gpu::board::{DeviceFile, NVIDIA_MAJOR};
+use crate::slurm::conf::{for_each_line, value};
 
-const MAX_BYTES: u64 = 16 << 20;
-const MAX_INCLUDE_DEPTH: u8 = 4;
 /// Slurm's own limit.
 const MAX_FILES: usize = 1024;
 pub const SHARED_NAMES: [&str; 2] = ["shard", "mps"];
@@ -34,22 +32,13 @@ struct Shared {
     gpus: Vec<Vec<DeviceFile>>,
 }
 
-/// Where Slurm's own commands would look, the last being a configless node's copy.
-pub fn default_path() -> PathBuf {
-    let named =
-        std::env::var_os("SLURM_CONF").map(|conf| Path::new(&conf).with_file_name("gres.conf"));
-    let usual = ["/etc/slurm", "/etc/slurm-llnl", "/usr/local/etc", "/run/slurm/conf"];
-    let mut usual = usual.iter().map(|folder| Path::new(folder).join("gres.conf"));
-    named.or_else(|| usual.find(|path| path.exists())).unwrap_or("/etc/slurm/gres.conf".into())
-}
-
 impl GresConf {
     /// Reads gres.conf and the slurm.conf beside it. Either may be absent.
     pub fn read(path: &Path, node: &str) -> Self {
         let mut conf = Self::default();
         let (mut everywhere, mut here) = (None, None);
         let mut listed = Vec::new();
-        let read = for_each_line(path, MAX_INCLUDE_DEPTH, &mut |line| {
+        let read = for_each_line(path, &mut |line| {
             let nodes = value(line, "NodeName");
             if nodes.is_some_and(|nodes| !Hostlist::new(nodes).contains(node)) {
                 return;
@@ -127,7 +116,7 @@ struct Declared {
 /// From slurm.conf's `NodeName=n[1-4] Gres=gpu:a100:2,shard:8`.
 fn declared(path: &Path, node: &str) -> Result<Vec<Declared>, String> {
     let (mut default, mut own) = (String::new(), None);
-    for_each_line(path, MAX_INCLUDE_DEPTH, &mut |line| match value(line, "NodeName") {
+    for_each_line(path, &mut |line| match value(line, "NodeName") {
         Some(nodes) if nodes.eq_ignore_ascii_case("DEFAULT") => {
             default = value(line, "Gres").unwrap_or(&default).to_owned();
         }
@@ -146,43 +135,6 @@ fn declared(path: &Path, node: &str) -> Result<Vec<Declared>, String> {
         })
     };
     Ok(own.unwrap_or_default().split(',').filter_map(parse).collect())
-}
-
-fn for_each_line(path: &Path, depth: u8, visit: &mut dyn FnMut(&str)) -> Result<(), String> {
-    let mut bytes = Vec::new();
-    match File::open(path).and_then(|file| file.take(MAX_BYTES).read_to_end(&mut bytes)) {
-        Err(error) if error.kind() != io::ErrorKind::NotFound => {
-            return Err(format!("cannot read {}: {error}", path.display()));
-        }
-        _ => {}
-    }
-    let mut line = String::new();
-    let text = String::from_utf8_lossy(&bytes);
-    for part in text.trim_start_matches('\u{feff}').lines().flat_map(|line| line.split('\r')) {
-        let part = part.split('#').next().unwrap_or_default().trim_end();
-        line.push_str(part.trim_end_matches('\\'));
-        if part.ends_with('\\') {
-            continue;
-        }
-        match line.trim().split_once(char::is_whitespace) {
-            Some((word, other)) if word.eq_ignore_ascii_case("include") && depth > 0 => {
-                let folder = path.parent().unwrap_or(path);
-                for_each_line(&folder.join(other.trim()), depth - 1, visit)?;
-            }
-            _ => visit(&line),
-        }
-        line.clear();
-    }
-    Ok(())
-}
-
-/// Slurm allows spaces around the `=`.
-fn value<'a>(line: &'a str, key: &str) -> Option<&'a str> {
-    let mut parts = line.split('=').zip(line.split('=').skip(1));
-    let is_key =
-        |text: &str| text.split_whitespace().last().is_some_and(|w| w.eq_ignore_ascii_case(key));
-    let (_, after) = parts.find(|(before, _)| is_key(before))?;
-    Some(after.split_whitespace().next()?.trim_matches('"'))
 }
 
 fn count(text: &str) -> Option<u64> {

@@ -10,7 +10,6 @@ use std::io;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
 
 use rustix::net::{self, AddressFamily, SocketFlags, SocketType};
-use rustix::process::{Gid, Uid};
 use rustix::thread::{self, CapabilitySet};
 
 use crate::forked::{self, Forked};
@@ -19,7 +18,6 @@ use crate::forked::{self, Forked};
 const MAX_PROGRAM: usize = 64 << 10;
 /// A reply is the request's tag, an error number or 0, and the program if there is one.
 const HEADER: usize = 2;
-const NOBODY: u32 = 65534;
 /// That of `joulebook-exporter-bpf.socket`.
 const UNIT_SOCKET: &str = "/run/joulebook-exporter-bpf.sock";
 /// Before Linux 6.9, asking which programs a cgroup has takes CAP_NET_ADMIN.
@@ -80,13 +78,7 @@ pub fn serve_device_filters() -> io::Result<()> {
 }
 
 fn confine(needed: CapabilitySet) -> io::Result<()> {
-    if rustix::process::geteuid().is_root() {
-        let (user, group) = (Uid::from_raw(NOBODY), Gid::from_raw(NOBODY));
-        thread::set_keep_capabilities(true)?;
-        thread::set_thread_groups(&[])?;
-        thread::set_thread_res_gid(group, group, group)?;
-        thread::set_thread_res_uid(user, user, user)?;
-    }
+    forked::leave_root()?;
     forked::confine(c"joulebook-bpf", needed)
 }
 

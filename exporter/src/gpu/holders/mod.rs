@@ -34,7 +34,7 @@ use super::shares::Hold;
 use super::{Job, readers};
 use crate::finding::Finding;
 use crate::paths::Paths;
-use crate::slurm_controller::{Answer, Controller};
+use crate::slurm::{self, Answer, Controller};
 use crate::units::managers::Rules;
 use crate::units::managers::libvirt::Domain;
 
@@ -216,7 +216,7 @@ impl Holders {
     }
 
     pub fn findings(&self, boards: &[Option<Arc<Board>>], node: &str) -> Vec<Finding> {
-        let path = self.gres_conf.clone().unwrap_or_else(gres_conf::default_path);
+        let path = self.gres_conf.clone().unwrap_or_else(slurm::conf::gres_file);
         let conf = &GresConf::read(&path, node);
         let numbering = Numbering { boards, conf, order_map: &self.order_map };
         let devices = boards.iter().flatten().map(|board| board.devices().len() as u32).sum();

@@ -8,7 +8,7 @@ use super::prolog::Name;
 use crate::gpu::board::{Board, Device, DeviceFile};
 use crate::gpu::flags::OrderMap;
 use crate::gpu::shares::Hold;
-use crate::slurm_controller::{Gres, Portion};
+use crate::slurm::{Gres, Portion};
 
 type Found<'a> = (&'a Board, &'a Device);
 
@@ -206,6 +206,14 @@ pub(super) mod tests {
         assert_eq!(order(&boards, &conf(true, &[]), ""), "GPU-2 - - -");
         assert_eq!(order(&boards, &conf(false, &[]), ""), "- - - -");
         assert_eq!(order(&boards, &conf(false, &[&[gpu(0)], &[gpu(1)]]), ""), "- GPU-1 - -");
+    }
+
+    #[test]
+    fn a_gpu_that_a_file_names_twice_is_held_once() {
+        let (boards, conf, order_map) = (&node(), &GresConf::default(), &OrderMap::default());
+        let names = [Name::Index(0), Name::Index(3), Name::Uuid("GPU-0".into()), Name::Index(0)];
+        let holds = Numbering { boards, conf, order_map }.named(&names).unwrap();
+        assert_eq!(Vec::from_iter(holds.iter().map(|hold| &*hold.device)), ["GPU-0", "GPU-2"]);
     }
 
     #[test]

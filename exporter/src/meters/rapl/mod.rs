@@ -11,9 +11,9 @@ use joulebook_common::page::Page;
 use serde::{Deserialize, Serialize};
 
 use super::counter::{Counter, Limits, Step};
-use super::sysfs::{entries, text, value};
 use crate::finding::Finding;
 use crate::kernel_file::KernelFile;
+use crate::sysfs::{entries, text, value};
 
 /// For this long, the energy of failed reads is left for the next good one to bring.
 const PATIENCE: Duration = Duration::from_secs(30);

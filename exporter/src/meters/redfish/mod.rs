@@ -10,6 +10,7 @@ use std::path::Path;
 use anyhow::{Context, anyhow, ensure};
 use joulebook_common::energy::Watts;
 use joulebook_common::families;
+use joulebook_common::hostlist::short_name;
 use joulebook_common::yaml::Variables;
 
 use self::chassis::{Chassis, Figures};
@@ -35,7 +36,7 @@ impl Redfish {
     pub fn open(file: &Path, flags: &MeterFlags) -> anyhow::Result<Self> {
         let host = rustix::system::uname().nodename().to_string_lossy().into_owned();
         let around = Surroundings {
-            node_name: host.split('.').next().unwrap_or_default(),
+            node_name: short_name(&host),
             variable: &|name| std::env::var(name).ok(),
         };
         let config = Config::load(file, Variables::expand_if(flags.redfish_expands), &around)?;

@@ -7,8 +7,8 @@ use super::hierarchy::Controller::Cpuset;
 use super::job::Job;
 use super::readings::{Cpus, cpu_ranges};
 use crate::ledger::Hold;
-use crate::meters::sysfs;
-use crate::slurm_controller::Answer;
+use crate::slurm::Answer;
+use crate::sysfs;
 use crate::units::managers::{Allocation, k8s};
 use crate::units::{Moment, Report};
 

@@ -61,11 +61,22 @@ pub(super) struct Job {
     occupancy: Occupancy,
     reviewed: Option<Duration>,
     had_processes: bool,
-    had_counter: bool,
+    counter: Counter,
     pub allocation_known: bool,
     /// Not yet read by this process.
     fresh: bool,
     suspended: bool,
+}
+
+/// What has become of a job's CPU counter.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Counter {
+    NeverRead,
+    There,
+    /// It went while a reading was held up, so the counter above, which was read before, may have
+    /// more of the job's time. The run stays for one more reading, to claim that.
+    WentLate,
+    Gone,
 }
 
 /// What a tick learned of a job's CPU counter.
@@ -95,11 +106,6 @@ impl Followed {
         }
     }
 
-    /// Notes CPU time that was charged unread, so that the next reading does not bring it again.
-    pub fn advance(&mut self, cpu: Duration) {
-        self.cpu = self.cpu.saturating_add(cpu);
-    }
-
     /// The CPUs that the job probably kept busy, and the most that it can have.
     pub fn load_and_limit(&self, moment: &Moment) -> (Option<f64>, f64) {
         let cpus = match self.hold {
@@ -125,7 +131,7 @@ impl Job {
             occupancy: Occupancy::default(),
             reviewed: None,
             had_processes: false,
-            had_counter: false,
+            counter: Counter::NeverRead,
             allocation_known: false,
             fresh: true,
             suspended: false,
@@ -157,6 +163,14 @@ impl Job {
     /// Whether the cgroup is not the one of the checkpoint after all, since its counter is lower.
     pub fn was_replaced(&mut self) -> bool {
         self.cgroup.cpu(&mut self.stats).is_ok_and(|cpu| cpu < self.followed.cpu)
+    }
+
+    /// Notes CPU time that was charged unread, so that the counter does not bring it again. One
+    /// that has gone can only come back from zero.
+    pub fn note_charged(&mut self, cpu: Duration) {
+        if self.counter == Counter::There {
+            self.followed.cpu = self.followed.cpu.saturating_add(cpu);
+        }
     }
 
     /// Opens a run, from when the cgroup appeared or else from the tick before.
@@ -208,6 +222,7 @@ impl Job {
         let settling = self.age(moment) < SETTLING;
         let interval = (self.age(moment) / 2).min(REVIEW_INTERVAL);
         let review = stirred
+            || self.counter == Counter::WentLate
             || self.awaits_allocation(moment)
             || self.reviewed.is_none_or(|at| moment.since_boot >= at + interval);
         if review {
@@ -226,7 +241,9 @@ impl Job {
         } else {
             (!cpu.is_zero()).then_some(true)
         };
-        if let (Some(false), CpuReading::Counted(_), true) = (occupied, reading, self.had_counter) {
+        if let (Some(false), CpuReading::Counted(_), Counter::There) =
+            (occupied, reading, self.counter)
+        {
             match self.read_last_cpu() {
                 Some(last) => cpu = cpu.saturating_add(last),
                 None => occupied = None,
@@ -273,7 +290,8 @@ impl Job {
 
         // A folder that the scheduler failed to remove holds nothing.
         self.had_processes |= occupied == Some(true);
-        if occupied == Some(false) && (self.had_processes || !settling) {
+        let is_over = occupied == Some(false) && (self.had_processes || !settling);
+        if is_over && self.counter != Counter::WentLate {
             self.had_processes = false;
             self.end(Duration::ZERO, moment, report);
         }
@@ -292,16 +310,21 @@ impl Job {
         let before = self.followed.cpu;
         let reading = match self.cgroup.cpu(&mut self.stats) {
             Ok(total) => {
-                self.had_counter = true;
+                self.counter = Counter::There;
                 self.followed.cpu = total;
                 CpuReading::Counted(total.saturating_sub(before))
             }
             Err(Unread::Gone) => {
                 self.followed.cpu = Duration::ZERO;
+                self.counter = if moment.is_held_up() { Counter::WentLate } else { Counter::Gone };
+                CpuReading::Lost
+            }
+            Err(_) if self.counter == Counter::WentLate => {
+                self.counter = Counter::Gone;
                 CpuReading::Lost
             }
             Err(Unread::Absent)
-                if !self.had_counter
+                if self.counter == Counter::NeverRead
                     && self.followed.inodes.keys().any(|&it| it != Controller::Cpuacct) =>
             {
                 let used = processes::sum(procfs, self.cgroup.pids());
@@ -315,7 +338,7 @@ impl Job {
                     used.cpu().saturating_sub(before).min(present * moment.node.cpus),
                 )
             }
-            Err(Unread::Failed) if self.had_counter => CpuReading::Lost,
+            Err(Unread::Failed) if self.counter != Counter::NeverRead => CpuReading::Lost,
             Err(_) => CpuReading::Summed(Duration::ZERO),
         };
         match reading {

@@ -33,7 +33,7 @@ use self::files::Cgroup;
 use self::job::{CpuReading, Followed, Job};
 use self::leftover::{Load, Parent};
 use self::scanner::{Listing, Scanner};
-use self::settle::Unread;
+use self::settle::Claimant;
 use super::managers::Rules;
 use super::managers::libvirt::{Domain, Domains};
 use super::{Extras, Moment, Report, Unit};
@@ -65,6 +65,8 @@ pub struct CgroupJobs {
     listed: Duration,
     healthy: bool,
     jobs: BTreeMap<Place, Job>,
+    /// Jobs that were found gone in a reading that was held up. The next one ends them.
+    lingering: Vec<Job>,
     parents: BTreeMap<Place, Parent>,
     /// The same, by their managers.
     present: BTreeSet<(Manager, Place)>,
@@ -94,6 +96,7 @@ impl CgroupJobs {
             listed: Duration::ZERO,
             healthy: true,
             jobs: BTreeMap::new(),
+            lingering: Vec::new(),
             parents: BTreeMap::new(),
             present: BTreeSet::new(),
             twins: BTreeSet::new(),
@@ -114,8 +117,13 @@ impl CgroupJobs {
         self.scanner.news.calls_for_a_tick()
     }
 
+    /// Whether the next tick should come soon.
+    pub fn needs_follow_up(&self, moment: &Moment) -> bool {
+        !self.lingering.is_empty() || self.awaits_allocation(moment)
+    }
+
     /// Whether a job has only just come, and what it holds is not yet known.
-    pub fn awaits_allocation(&self, moment: &Moment) -> bool {
+    fn awaits_allocation(&self, moment: &Moment) -> bool {
         self.jobs.values().any(|job| job.awaits_allocation(moment))
     }
 
@@ -148,18 +156,12 @@ impl CgroupJobs {
                     }
                 }
                 CpuReading::Lost => unread.extend(
-                    report.usage.get(usage).map(|run| Unread::new(job, run, usage, moment)),
+                    report.usage.get(usage).map(|run| Claimant::new(job, run, usage, moment)),
                 ),
                 CpuReading::Summed(_) => {}
             }
         }
-        for job in vanished {
-            let Some(usage) = job.usage(Duration::ZERO, moment) else { continue };
-            let entry = Unread::new(&job, &usage, report.usage.len(), moment);
-            unread.push(entry.vanished(job));
-            report.usage.push(usage);
-        }
-        self.settle(unread, moment, report);
+        self.settle(unread, vanished, moment, report);
         if changing || !report.started.is_empty() || !report.ended.is_empty() {
             self.compare_jobs();
         }

@@ -8,7 +8,8 @@ use tracing::warn;
 use super::hierarchy::Controller;
 use super::job::Job;
 use crate::units::managers::libvirt::{Domains, Machine};
-use crate::units::{Moment, Report, slurm};
+use crate::units::managers::slurm;
+use crate::units::{Moment, Report};
 
 impl Job {
     /// `patient` says that the id may still come.

@@ -13,17 +13,24 @@ use crate::units::{Continuity, Moment, Report};
 const LONGEST_BRIDGED_RESTART: Duration = Duration::from_secs(300);
 
 /// A job whose CPU counter went before it could be read.
-pub(super) struct Unread {
+pub(super) struct Claimant {
     place: Place,
     parent: Option<Place>,
     claim: Claim,
     /// Its place in the report's usage.
     usage: usize,
     /// The job itself, if its cgroup is gone.
-    vanished: Option<Job>,
+    vanished: Option<(Job, Fate)>,
 }
 
-impl Unread {
+#[derive(Clone, Copy)]
+enum Fate {
+    Ends,
+    /// Until the next reading.
+    Lingers,
+}
+
+impl Claimant {
     pub fn new(job: &Job, run: &RunUsage, usage: usize, moment: &Moment) -> Self {
         let (load, limit) = job.followed.load_and_limit(moment);
         let claim = Claim { present: run.present, load, limit };
@@ -35,15 +42,27 @@ impl Unread {
             vanished: None,
         }
     }
-
-    pub fn vanished(self, job: Job) -> Self {
-        Self { vanished: Some(job), ..self }
-    }
 }
 
 impl CgroupJobs {
-    /// Gives jobs the CPU time of their last moments, and ends those that are gone.
-    pub(super) fn settle(&mut self, mut unread: Vec<Unread>, moment: &Moment, report: &mut Report) {
+    /// Gives jobs the CPU time of their last moments, and ends those that have `vanished`.
+    pub(super) fn settle(
+        &mut self,
+        mut unread: Vec<Claimant>,
+        vanished: Vec<Job>,
+        moment: &Moment,
+        report: &mut Report,
+    ) {
+        // They may have worked on after the node's counter was read, so they claim once more.
+        let fate = if moment.is_held_up() { Fate::Lingers } else { Fate::Ends };
+        let lingered = std::mem::take(&mut self.lingering).into_iter().map(|job| (job, Fate::Ends));
+        for (job, fate) in lingered.chain(vanished.into_iter().map(|job| (job, fate))) {
+            let Some(usage) = job.usage(Duration::ZERO, moment) else { continue };
+            let claimant = Claimant::new(&job, &usage, report.usage.len(), moment);
+            unread.push(Claimant { vanished: Some((job, fate)), ..claimant });
+            report.usage.push(usage);
+        }
+
         let restarted = moment.continuity == Continuity::Restarted;
         unread.sort_by(|a, b| a.parent.cmp(&b.parent));
         for siblings in unread.chunk_by_mut(|a, b| a.parent == b.parent) {
@@ -63,16 +82,21 @@ impl CgroupJobs {
             for (job, cpu) in siblings.iter_mut().zip(shares) {
                 let usage = &mut report.usage[job.usage];
                 usage.cpu = cpu;
-                if let (None, Some(live)) = (&job.vanished, self.jobs.get_mut(&job.place)) {
-                    live.followed.advance(cpu);
-                }
                 if restarted {
                     // Nobody saw it end, so it is charged for as long as its work must have taken.
                     let load = job.claim.load.filter(|&load| load > 0.5).unwrap_or(job.claim.limit);
                     usage.present = usage.present.min(cpu.div_f64(load));
                 }
                 let unused = job.claim.present - usage.present;
-                job.vanished.iter_mut().for_each(|job| job.end(unused, moment, report));
+                match job.vanished.take() {
+                    Some((mut gone, Fate::Ends)) => gone.end(unused, moment, report),
+                    Some((gone, Fate::Lingers)) => self.lingering.push(gone),
+                    None => {
+                        if let Some(live) = self.jobs.get_mut(&job.place) {
+                            live.note_charged(cpu);
+                        }
+                    }
+                }
             }
         }
         let jobs: f32 = report.usage.iter().map(|usage| usage.cpu.as_secs_f32()).sum();

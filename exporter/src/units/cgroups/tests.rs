@@ -6,7 +6,7 @@ use tempfile::TempDir;
 
 use super::*;
 use crate::ledger::{Hold, Ledger, NodeUsage, RunUsage};
-use crate::slurm_controller;
+use crate::slurm;
 use crate::units::{Continuity, managers};
 
 const SECOND: Duration = Duration::from_secs(1);
@@ -63,7 +63,7 @@ impl Rig {
             node: NodeUsage { cpus: 8, busy: 4 * SECOND, ..NodeUsage::default() },
             thorough: false,
         };
-        let mut controller = slurm_controller::Controller::new();
+        let mut controller = slurm::Controller::new();
         let mut report = Report::new(&mut self.ledger, &mut controller, "node");
         self.jobs.read(&moment, &mut report);
         report.usage
@@ -98,6 +98,41 @@ fn a_job_that_goes_while_a_tick_is_held_up_gets_all_its_cpu_time() {
     rig.count(SCOPE, 11);
     rig.remove("slurmstepd.scope/job_7");
     assert_eq!(rig.tick_late(10 * SECOND)[0].cpu, 10 * SECOND);
+}
+
+#[test]
+fn a_job_that_goes_after_the_nodes_counter_was_read_claims_in_the_next_reading_too() {
+    let mut rig = Rig::new();
+    rig.count("slurmstepd.scope/job_7", 4);
+    rig.tick();
+    rig.remove("slurmstepd.scope/job_7");
+    let mut cpu = |delay| rig.tick_late(delay).first().map(|usage| usage.cpu);
+    assert_eq!([SECOND; 3].map(&mut cpu), [Some(4 * SECOND), Some(4 * SECOND), None]);
+    assert!(rig.ledger.runs()[0].ending.is_some());
+}
+
+#[test]
+fn a_job_that_is_half_removed_after_its_parent_was_read_claims_in_the_next_reading_too() {
+    let mut rig = Rig::new();
+    let count = |rig: &Rig, cgroup: &str, seconds: u64| {
+        rig.write(&format!("cpuacct/{cgroup}/cpuacct.usage"), &format!("{seconds}000000000"))
+    };
+    let job = "slurm/uid_0/job_7";
+    let processes = rig.write(&format!("freezer/{job}/cgroup.procs"), "1");
+    count(&rig, job, 1);
+    count(&rig, "slurm", 1);
+    rig.tick();
+    rig.remove(&format!("cpuacct/{job}"));
+    fs::write(processes, "").unwrap();
+    count(&rig, "slurm", 2);
+    assert_eq!(rig.tick_late(SECOND)[0].cpu, SECOND);
+    count(&rig, "slurm", 5);
+    assert_eq!(rig.tick()[0].cpu, 3 * SECOND);
+    assert!(rig.ledger.runs()[0].ending.is_some());
+
+    // A later step's counter starts from zero, whatever was charged unread.
+    count(&rig, job, 2);
+    assert_eq!(rig.tick()[0].cpu, 2 * SECOND);
 }
 
 #[test]

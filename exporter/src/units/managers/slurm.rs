@@ -1,7 +1,7 @@
-//! What Slurm calls its cgroups and its cluster.
+//! What Slurm calls its cgroups.
 
+use std::fs;
 use std::path::{Path, PathBuf};
-use std::{env, fs};
 
 use joulebook_common::manager::Manager;
 
@@ -23,13 +23,6 @@ pub static RULES: Rules = Rules {
 };
 
 const SLUID_DIGITS: &str = "0123456789ABCDEFGHJKMNPQRSTVWXYZ";
-const CONFIGURATION_FILES: [&str; 5] = [
-    "/etc/slurm/slurm.conf",
-    "/run/slurm/conf/slurm.conf",
-    "/var/spool/slurmd/conf-cache/slurm.conf",
-    "/etc/slurm-llnl/slurm.conf",
-    "/usr/local/etc/slurm.conf",
-];
 
 fn classify(version: Version, path: &[&str]) -> Option<Folder> {
     let mut parts = path.iter().copied().peekable();
@@ -102,26 +95,6 @@ fn steps(job: &Path) -> impl Iterator<Item = PathBuf> {
         .map(|entry| entry.path())
 }
 
-/// `ClusterName` from this node's `slurm.conf`, if it has one.
-pub fn cluster_name() -> Option<String> {
-    let files = env::var_os("SLURM_CONF")
-        .map(PathBuf::from)
-        .into_iter()
-        .chain(CONFIGURATION_FILES.map(PathBuf::from));
-    files
-        .filter_map(|file| fs::read(file).ok())
-        .find_map(|text| configured_cluster(&String::from_utf8_lossy(&text)))
-}
-
-/// Slurm reads keys in any case and turns the name into lower case.
-fn configured_cluster(configuration: &str) -> Option<String> {
-    configuration.lines().rev().find_map(|line| {
-        let (key, value) = line.split('#').next()?.split_once('=')?;
-        let name = value.split_whitespace().next()?.trim_matches('"');
-        key.trim().eq_ignore_ascii_case("ClusterName").then(|| name.to_lowercase())
-    })
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -164,11 +137,5 @@ mod tests {
             let path = format!("system.slice/slurmstepd.scope/{name}");
             assert_eq!(classify(Version::V2, &path), Some(Folder::Unknown));
         }
-    }
-
-    #[test]
-    fn reads_the_cluster_name_as_slurm_does() {
-        let configuration = "#ClusterName=old\r\n clustername = Lab # ours\r\nSlurmUser=root\r\n";
-        assert_eq!(configured_cluster(configuration).as_deref(), Some("lab"));
     }
 }

@@ -1,10 +1,13 @@
 //! `joulebook record` in real cgroups, and below `joulebook run`.
 
 use std::fs;
+use std::os::unix::fs::PermissionsExt;
+use std::os::unix::net::UnixStream;
 use std::path::Path;
 use std::process::Command;
 
 use joulebook_common::series::{UNIT_CUSTOM, UNIT_END};
+use joulebook_exporter::local_socket::SocketFlag;
 use joulebook_tests::exporter::Exporter;
 use joulebook_tests::process::{Signal, error_of};
 use joulebook_tests::real_cgroups::{RealCgroups, V1_CONTROLLERS};
@@ -124,6 +127,26 @@ fn a_local_run_has_its_amounts_once_with_or_without_an_exporter() {
             assert_eq!(total(&exporter, unit["uuid"].as_str().unwrap(), "images"), Some(1200.0));
         }
     }
+}
+
+#[test]
+fn a_user_whose_connections_say_nothing_holds_up_no_other() {
+    if !rustix::process::geteuid().is_root() {
+        return joulebook_tests::cannot_run("it is not run as root");
+    }
+    joulebook_exporter::privileges::raise_open_file_limit();
+    let folder = TempDir::new().unwrap();
+    fs::set_permissions(&folder, fs::Permissions::from_mode(0o755)).unwrap();
+    let _exporter = Exporter::start(&mut Exporter::command(folder.path()));
+    let path = folder.path().join("local.sock");
+    let socket = SocketFlag { socket: path.display().to_string() };
+    let _silent = std::thread::spawn(move || {
+        rustix::thread::set_thread_uid(rustix::process::Uid::from_raw(65534)).unwrap();
+        Vec::from_iter((0..600).map(|_| UnixStream::connect(&path).unwrap()))
+    })
+    .join()
+    .unwrap();
+    assert!(socket.snapshot(Vec::new()).unwrap().is_none());
 }
 
 #[test]

@@ -197,6 +197,18 @@ fn root_is_given_up() {
             "{status}"
         );
     }
+    // libvirt may be installed at any time, so the right to read its files is kept apart.
+    let keeper = [
+        "Name:\tjoulebook-files\n",
+        &format!("PPid:\t{}\n", exporter.daemon.id()),
+        "Uid:\t65534\t65534\t65534\t65534",
+        "CapPrm:\t0000000000000004",
+    ];
+    wait_until("the keeper of that right", || {
+        let processes = fs::read_dir("/proc").unwrap().flatten();
+        let mut statuses = processes.flat_map(|it| fs::read_to_string(it.path().join("status")));
+        statuses.any(|status| keeper.iter().all(|line| status.contains(line)))
+    });
 }
 
 #[test]

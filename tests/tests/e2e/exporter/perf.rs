@@ -127,6 +127,20 @@ fn other_managers_units_are_counted_and_listed_for_profiling() {
 }
 
 #[test]
+fn two_cgroups_of_one_job_are_one_series() {
+    let (true, Some(mut cgroups)) = (may_count(), RealCgroups::v2()) else { return };
+    let folder = TempDir::new().unwrap();
+    let exporter = Exporter::start(&mut command(&cgroups, &folder));
+    let _processes = [("1", SLEEP), ("2", "while :; do sleep 0.05; done")].map(|(task, work)| {
+        cgroups.lay_out(Layout::Path(format!("lsf/c/job.7.{task}.5")));
+        cgroups.add_job(7);
+        cgroups.start(7, work)
+    });
+    let scrape = Auditor::default().wait_for(&exporter, FAULTS, "7", 1000.0);
+    assert_eq!(scrape.select(FAULTS, &[]).len(), 1);
+}
+
+#[test]
 fn real_slurms_tasks_are_counted_once_under_cgroup_v1() {
     if !may_count() {
         return;

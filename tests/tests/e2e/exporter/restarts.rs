@@ -180,7 +180,7 @@ fn a_step_of_the_clock_changes_no_charge() {
 /// The checkpoint does not describe itself, so this fails when a stored type changes.
 #[test]
 fn a_checkpoint_of_each_version_opens() {
-    if joulebook_exporter::units::slurm::cluster_name().is_some() {
+    if joulebook_exporter::slurm::conf::cluster_name().is_some() {
         return cannot_run("this machine has a slurm.conf, and the checkpoints are of no cluster");
     }
     let opened = |checkpoint: &[u8]| {

@@ -66,8 +66,9 @@ fn serve(root: &Path, pods: Vec<u8>, allocatable: Vec<u8>) {
     });
 }
 
+/// Its exporter starts before any of the kubelet's folders exist.
 fn rig() -> Rig {
-    Rig::prepared(&[0, 1], |node, _| fs::create_dir(node.root().join("kubelet")).unwrap())
+    Rig::new(&[0, 1])
 }
 
 /// Pod `a` has the first GPU, `b` three of the second's four time slices, and `c` nothing.

@@ -8,7 +8,7 @@ use std::process::Command;
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::thread;
 
-use joulebook_common::web_client::crypto_provider;
+use joulebook_common::tls::crypto_provider;
 use joulebook_tests::process::stdout_of;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};

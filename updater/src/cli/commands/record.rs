@@ -5,9 +5,10 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow, bail};
 use clap::Args;
+use joulebook_common::amounts::Amounts;
 use joulebook_common::duration::PromDuration;
 use joulebook_exporter::local_socket::SocketFlag;
-use joulebook_exporter::recorded::{Amounts, Entry};
+use joulebook_exporter::recorded::Entry;
 
 use super::run::tell_runner;
 use crate::text::format::harmless;
@@ -80,6 +81,6 @@ fn amount(text: &str) -> Result<(String, f64)> {
         text.split_once('=').context("expected NAME=AMOUNT, such as images=1200")?;
     let amount = amount.trim().parse().ok();
     let amount = amount.context("expected a number after the =, such as 1200, 0.5 or 3e9")?;
-    joulebook_exporter::recorded::check(name.trim(), amount)?;
+    joulebook_common::amounts::check(name.trim(), amount)?;
     Ok((name.trim().to_owned(), amount))
 }

@@ -11,9 +11,9 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use jiff::Timestamp;
+use joulebook_common::amounts::Amounts;
 use joulebook_common::energy::Microjoules;
 use joulebook_common::hostlist::Hostlist;
-use joulebook_exporter::recorded::Amounts;
 use nix::unistd::{Group, User};
 use rustix::fs::OFlags;
 

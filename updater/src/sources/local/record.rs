@@ -7,8 +7,8 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use jiff::Timestamp;
+use joulebook_common::amounts::Amounts;
 use joulebook_common::source::Source;
-use joulebook_exporter::recorded::Amounts;
 use rustix::fs::OFlags;
 use serde::{Deserialize, Serialize};
 

@@ -57,7 +57,7 @@ impl Kubelet {
             // Only its list is of use, and no name has this ending.
             Door::Folder { path: flags.pod_logs(), ending: "/" },
         ];
-        Self { keeper: Keeper::new(doors, root.exists()) }
+        Self { keeper: Keeper::start(doors) }
     }
 
     /// `None` if it is not known, or with `patient`, not yet.

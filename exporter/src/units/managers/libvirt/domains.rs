@@ -7,8 +7,8 @@ use roxmltree::{Document, Node};
 
 use super::Machine;
 use crate::keeper::{Door, Keeper};
-use crate::meters::sysfs;
 use crate::paths::Paths;
+use crate::sysfs;
 
 /// The running machines, also those that are transient or still migrating here.
 const STATUS_FOLDER: &str = "/run/libvirt/qemu";
@@ -46,8 +46,7 @@ impl Domains {
         let folders =
             [Path::new(STATUS_FOLDER), definitions.unwrap_or(DEFINITIONS_FOLDER.as_ref())];
         let doors = folders.map(|folder| Door::Folder { path: folder.into(), ending: ".xml" });
-        let installed = definitions.is_some() || Path::new("/etc/libvirt").exists();
-        Self { keeper: Keeper::new(doors.into(), installed), paths: paths.clone() }
+        Self { keeper: Keeper::start(doors.into()), paths: paths.clone() }
     }
 
     pub fn describe(&self, machine: &Machine) -> Option<Domain> {
@@ -169,7 +168,7 @@ mod tests {
             fs::write(definitions.path().join(format!("{name}.xml")), status).unwrap();
         }
         let door = Door::Folder { path: definitions.path().into(), ending: ".xml" };
-        let domains = Domains { keeper: Keeper::new(vec![door], false), paths: Paths::default() };
+        let domains = Domains { keeper: Keeper::without_child(door), paths: Paths::default() };
         domains.describe(&Machine::of(folder)?)?.uuid.chars().last()
     }
 

@@ -56,7 +56,8 @@ impl<'a> Meter<'a> {
             }
         };
         let runtime = tokio::runtime::Builder::new_current_thread().enable_time().build()?;
-        let receipt = runtime.block_on(node.end_local(process::id() as i32, memory_peak));
+        let uid = rustix::process::geteuid().as_raw();
+        let receipt = runtime.block_on(node.end_local(process::id() as i32, uid, memory_peak));
         receipt.context("lost sight of the command")
     }
 }

@@ -10,9 +10,9 @@ use std::path::Path;
 use std::sync::{Arc, Mutex, PoisonError};
 
 use anyhow::{Context, Result};
+use joulebook_common::amounts::Amounts;
 use joulebook_exporter::local_socket::{receive, send};
 use joulebook_exporter::peer::Peer;
-use joulebook_exporter::recorded::Amounts;
 use rustix::net::sockopt::socket_peercred;
 use rustix::net::{AddressFamily, SocketAddrUnix, SocketFlags, SocketType};
 

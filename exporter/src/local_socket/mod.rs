@@ -1,31 +1,29 @@
 //! How `joulebook run`, `record` and `epilog` reach the exporter: one line of JSON each way, on a
-//! Unix socket.
+//! Unix socket. This is the messages and the commands' end, and `server` is the exporter's.
 //!
 //! The kernel says which process is asking, so nobody can speak for another's job, and the exporter
 //! measures the job itself.
 
-use std::fs;
+mod queues;
+mod server;
+
 use std::io::{self, BufRead, BufReader, Read, Write};
 use std::os::linux::net::SocketAddrExt;
-use std::os::unix::fs::{FileTypeExt, PermissionsExt};
 use std::os::unix::net::{SocketAddr, UnixListener, UnixStream};
-use std::sync::Arc;
 use std::time::Duration;
 
+use anyhow::Context;
 use clap::Args;
+use joulebook_common::unix_socket;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
-use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt};
-use tokio::sync::{OwnedSemaphorePermit, Semaphore};
-use tokio::time::{sleep, timeout};
 
-use crate::node::{Receipt, SharedNode, Snapshot};
+pub(crate) use self::server::{Offered, spawn};
+use crate::node::{Receipt, Snapshot};
 use crate::recorded::Entry;
 use crate::units::local::Refusal;
 
 const MAX_LINE: u64 = 4096;
-const MAX_CONNECTIONS: usize = 16;
-const REQUEST_DEADLINE: Duration = Duration::from_secs(1);
 const REPLY_DEADLINE: Duration = Duration::from_secs(5);
 /// Ids below this are the system's, by the default of `login.defs`.
 const FIRST_ORDINARY_UID: u32 = 1000;
@@ -39,19 +37,6 @@ pub struct SocketFlag {
         default_value = "@joulebook-exporter"
     )]
     pub socket: String,
-}
-
-/// What the socket is used for.
-#[derive(Clone, Copy, Debug)]
-pub struct Offered {
-    pub local_jobs: bool,
-    pub custom_metrics: bool,
-}
-
-impl Offered {
-    pub fn is_any(self) -> bool {
-        self.local_jobs || self.custom_metrics
-    }
 }
 
 #[derive(Serialize, Deserialize)]
@@ -71,23 +56,13 @@ impl SocketFlag {
         }
     }
 
-    /// Opens the socket to every user. One that a dead exporter left behind is replaced.
-    pub fn listen(&self) -> io::Result<UnixListener> {
-        let address = self.address()?;
-        let is_socket =
-            |path: &_| fs::symlink_metadata(path).is_ok_and(|file| file.file_type().is_socket());
-        if let Some(path) = address
-            .as_pathname()
-            .filter(|path| is_socket(*path) && UnixStream::connect(path).is_err())
-        {
-            fs::remove_file(path)?;
+    /// Opens the socket to every user.
+    pub(crate) fn listen(&self) -> anyhow::Result<UnixListener> {
+        match self.socket.starts_with('@') {
+            true => (self.address().and_then(|address| UnixListener::bind_addr(&address)))
+                .with_context(|| format!("cannot listen on {}", self.socket)),
+            false => unix_socket::open_to_all(self.socket.as_ref()),
         }
-        let listener = UnixListener::bind_addr(&address)?;
-        listener.set_nonblocking(true)?;
-        address
-            .as_pathname()
-            .map_or(Ok(()), |path| fs::set_permissions(path, fs::Permissions::from_mode(0o666)))?;
-        Ok(listener)
     }
 
     /// Asks the exporter to follow this process's descendants. The answer is the job's id.
@@ -139,50 +114,6 @@ pub fn receive<T: DeserializeOwned>(stream: &UnixStream) -> io::Result<T> {
     let mut message = String::new();
     BufReader::new(stream.take(MAX_LINE)).read_line(&mut message)?;
     Ok(serde_json::from_str(&message)?)
-}
-
-pub async fn serve(listener: tokio::net::UnixListener, node: SharedNode, offered: Offered) {
-    let connections = Arc::new(Semaphore::new(MAX_CONNECTIONS));
-    while let Ok(permit) = connections.clone().acquire_owned().await {
-        let Ok((stream, _)) = listener.accept().await else {
-            sleep(REQUEST_DEADLINE).await;
-            continue;
-        };
-        let node = node.clone();
-        tokio::spawn(async move {
-            let _ = answer(stream, &node, offered, permit).await;
-        });
-    }
-}
-
-async fn answer(
-    mut stream: tokio::net::UnixStream,
-    node: &SharedNode,
-    offered: Offered,
-    permit: OwnedSemaphorePermit,
-) -> io::Result<()> {
-    let peer = stream.peer_cred()?;
-    let pid = peer.pid().unwrap_or(0);
-    let mut request = String::new();
-    let mut reader = tokio::io::BufReader::new((&mut stream).take(MAX_LINE));
-    timeout(REQUEST_DEADLINE, reader.read_line(&mut request)).await??;
-    drop(permit);
-    let reply = match serde_json::from_str(&request)? {
-        // Without an answer, `joulebook run` measures its command itself.
-        Request::Begin if !offered.local_jobs => return Ok(()),
-        Request::Begin => line(&node.lock().begin_local(pid, peer.uid())),
-        Request::End { memory_peak } => line(&node.end_local(pid, memory_peak).await),
-        Request::Snapshot { ids } => {
-            line(&is_trusted(peer.uid()).then(|| node.lock().snapshot(&ids)).flatten())
-        }
-        Request::Record(_) if !offered.custom_metrics => {
-            line(&Err::<(), _>("this node's exporter runs without --collector.custom"))
-        }
-        Request::Record(entry) => {
-            line(&node.record(pid, peer.uid(), &entry).await.map_err(|error| error.to_string()))
-        }
-    };
-    stream.write_all(&reply?).await
 }
 
 fn line(message: &impl Serialize) -> io::Result<Vec<u8>> {

@@ -1,6 +1,6 @@
-//! Keeps glibc's heap from holding on to what a burst of jobs once needed.
+//! Keeps glibc's heap from holding on to what a burst of work once needed.
 
-/// Threads take turns at the node anyway, and each arena keeps free pages of its own.
+/// For a program whose threads take turns anyway: each arena keeps free pages of its own.
 #[allow(unsafe_code)]
 pub fn use_one_arena() {
     #[cfg(target_env = "gnu")]

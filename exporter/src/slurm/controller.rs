@@ -1,19 +1,19 @@
 //! Asks Slurm's controller what a job holds on this node: once a run, and never on a scrape's time.
 
-mod job_detail;
-
 use std::collections::HashMap;
 use std::hash::{BuildHasher, RandomState};
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
-use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 use std::thread;
 use std::time::{Duration, Instant};
 
-pub use job_detail::{Gres, JobDetail, Portion};
+use parking_lot::{Condvar, Mutex};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use tracing::{debug, warn};
+
+use super::job_detail::{self, JobDetail};
 
 /// Runs remembered at once. Any more are `Unknown`.
 const MAX_RUNS: usize = 8192;
@@ -94,7 +94,7 @@ impl Controller {
     /// `node` is Slurm's name for this node, or else the host name. The first call starts a
     /// thread, so make it after root is dropped.
     pub fn ask(&mut self, run: u64, job_id: &str, node: &str) -> Answer {
-        let mut runs = self.shared.runs();
+        let mut runs = self.shared.runs.lock();
         if let Some(answer) = runs.answers.get(&run) {
             return answer.clone().map_or(Answer::Unknown, Answer::Known);
         }
@@ -121,7 +121,7 @@ impl Controller {
     }
 
     pub fn forget(&mut self, run: u64) {
-        let mut runs = self.shared.runs();
+        let mut runs = self.shared.runs.lock();
         runs.questions.remove(&run);
         runs.answers.remove(&run);
     }
@@ -129,16 +129,12 @@ impl Controller {
 
 impl Drop for Controller {
     fn drop(&mut self) {
-        self.shared.runs().closed = true;
+        self.shared.runs.lock().closed = true;
         self.shared.changed.notify_one();
     }
 }
 
 impl Shared {
-    fn runs(&self) -> MutexGuard<'_, Runs> {
-        self.runs.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
     fn answer_questions(&self) {
         let mut paid_until = Instant::now();
         let mut warned = false;
@@ -162,24 +158,23 @@ impl Shared {
     }
 
     fn next_question(&self) -> Option<(u64, Question)> {
-        let mut runs = self.runs();
+        let mut runs = self.runs.lock();
         while !runs.closed {
             let next = runs.questions.iter().min_by_key(|(_, question)| question.due);
-            let wait = match next {
+            match next {
                 Some((&run, next)) if next.due <= Instant::now() => {
                     return Some((run, next.clone()));
                 }
-                Some((_, next)) => next.due.saturating_duration_since(Instant::now()),
-                None => Duration::from_secs(86_400),
-            };
-            runs = self.changed.wait_timeout(runs, wait).unwrap_or_else(PoisonError::into_inner).0;
+                Some((_, &Question { due, .. })) => _ = self.changed.wait_until(&mut runs, due),
+                None => self.changed.wait(&mut runs),
+            }
         }
         None
     }
 
     fn record(&self, run: u64, outcome: io::Result<JobDetail>) {
         use io::ErrorKind::{InvalidData, NotFound};
-        let mut runs = self.runs();
+        let mut runs = self.runs.lock();
         let Some(mut question) = runs.questions.remove(&run) else { return };
         question.due = Instant::now() + self.pace.first_retry * 4u32.pow(question.calls);
         question.calls += 1;

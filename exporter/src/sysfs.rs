@@ -1,4 +1,4 @@
-//! Files that are read once, while looking for meters.
+//! The kernel's files that are read seldom, and so are not kept open as a `KernelFile` is.
 
 use std::fs;
 use std::path::{Path, PathBuf};
