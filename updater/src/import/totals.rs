@@ -34,7 +34,8 @@ impl Totals {
     pub(super) fn add_figures(&mut self, figures: &Figures) {
         self.energy_kwh +=
             Field::ENERGY.iter().filter_map(|&field| energy(figures, field)).sum::<f64>();
-        self.add_grams(Field::EMISSIONS.iter().filter_map(|field| figures.get(field)).flatten());
+        let given = Field::EMISSIONS.iter().filter_map(|field| figures.get(field)).flatten();
+        self.add_grams(given.map(|(name, &grams)| (name.as_str(), grams)));
     }
 
     /// Takes the energy from the slots, as reports and statements do.
@@ -42,14 +43,12 @@ impl Totals {
         self.runs += 1;
         self.energy_kwh +=
             unit.it_energy_kwh.values().sum::<f64>() + unit.footprint.overhead_kwh.unwrap_or(0.0);
-        self.add_grams(
-            Field::EMISSIONS.iter().filter_map(|field| unit.metrics.get(field.name())).flatten(),
-        );
+        self.add_grams(Field::EMISSIONS.iter().flat_map(|field| unit.metrics.of(field.name())));
     }
 
-    fn add_grams<'a>(&mut self, by_name: impl Iterator<Item = (&'a String, &'a f64)>) {
+    fn add_grams<'a>(&mut self, by_name: impl Iterator<Item = (&'a str, f64)>) {
         for (name, grams) in by_name {
-            *self.emissions_gms.entry(name.clone()).or_default() += grams;
+            *self.emissions_gms.entry(name.to_owned()).or_default() += grams;
         }
     }
 }

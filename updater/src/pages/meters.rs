@@ -59,6 +59,7 @@ fn table(visit: &Visit, id: &'static str, what: &str, rows: &[Balance]) -> Resul
         .of_all(rows.iter().map(|row| {
             let doubts = Doubts {
                 is_modelled: row.modelled > 0,
+                is_indirect: row.sampled > 0,
                 is_partial: row.unmeasured > 0,
                 ..Doubts::default()
             };

@@ -234,8 +234,8 @@ fn doubts(statement: &Statement) -> Doubts {
     Doubts {
         is_modelled: has(Item::EstimatedEnergy),
         is_partial: has(Item::PartialEnergy) || has(Item::NoEnergy),
+        is_indirect: statement.notes.iter().any(|note| note.item.is_indirect()),
         is_provisional: statement.number.is_none(),
-        ..Doubts::default()
     }
 }
 

@@ -3,6 +3,7 @@
 mod country;
 mod dated;
 mod embodied;
+mod factor;
 mod provider;
 mod schedule;
 mod series;
@@ -13,43 +14,15 @@ use std::sync::Arc;
 pub use country::Country;
 pub use dated::Dated;
 pub use embodied::{NodeType, NodeTypes};
+pub use factor::{Factor, Kind, Status};
 use jiff::tz::TimeZone;
 pub use provider::{Fixed, Provider, Published, Quote};
 pub use schedule::{Period, Schedule};
-use serde::Serialize;
 pub use series::{BRIDGE, FOREVER, Grid, STAND_IN_FOR, Series, Standing, Value};
 pub use supply::Supply;
 
 use crate::accounting::Slot;
 use crate::grid::Feed;
-
-#[derive(
-    Clone,
-    Copy,
-    Debug,
-    PartialEq,
-    Eq,
-    PartialOrd,
-    Ord,
-    Serialize,
-    serde::Deserialize,
-    utoipa::ToSchema,
-    strum::EnumString,
-    strum::IntoStaticStr,
-)]
-#[serde(rename_all = "snake_case")]
-#[strum(serialize_all = "snake_case")]
-pub enum Kind {
-    Pue,
-    /// In gCO2e per kWh.
-    Carbon,
-    /// In `currency` per kWh.
-    Price,
-    /// The supply contract's gCO2e per kWh, where `Carbon` is the grid's.
-    MarketCarbon,
-    /// What one more kWh would emit. It is no footprint.
-    MarginalCarbon,
-}
 
 /// Where clusters draw their power.
 #[derive(Clone, Debug)]

@@ -1,51 +1,38 @@
 //! Every question that is asked of the job database.
+//!
+//! `runs` is the one way from stored rows to a run's energy. Three modules build on it:
+//!
+//! - `units` gives a run as the API shows it. `listing` chooses and orders those, and `receipt`
+//!   adds one job's working and what its scheduler and engine know beyond the books.
+//! - `billing` gives it as tariffs charge for it.
+//! - `profiles` gives it as the rollups sum it, from which `usage` answers.
+//!
+//! The files beside this one need no run's figures.
 
-mod billable;
-mod cells;
-mod charges;
-mod counted;
-mod enhanced;
-mod expiring;
-mod explain;
-mod figures;
-mod filter;
-mod footprint;
-mod headlines;
-mod lifetimes;
+mod billing;
+mod job_ids;
 mod listing;
 pub mod members;
-mod node_series;
-mod per;
-mod placements;
 pub(crate) mod profiles;
-mod rates;
 pub mod receipt;
 mod reconcile;
-mod records;
-mod sampled;
-mod selection;
+mod runs;
 pub mod stats;
-mod unit;
 mod units;
 pub mod usage;
 
-pub use billable::{Billable, Billables};
-pub use cells::{Cell, RecordFields};
-pub use charges::{Charge, Reason};
-pub use enhanced::{Enhancement, jobs_to_enhance};
-pub use expiring::oldest_runs;
-pub use explain::{Explanation, NodeWorking, SlotWorking, explain, job_label};
-pub use figures::Basis;
-pub use filter::{Filter, When};
-pub use headlines::Headlines;
-pub use lifetimes::{Lifetime, lifetimes, sees_every_run};
-pub use listing::{Listing, Paging, Portion, Position, SortKey};
-pub use per::Per;
-pub use placements::{Placement, placements};
+pub use billing::{Billable, Billables, Headlines, oldest_runs};
+pub use job_ids::{Lifetime, Placement, job_label, lifetimes, placements, sees_every_run};
+pub use listing::{Cell, Filter, Listing, Paging, Portion, Position, RecordFields, SortKey, When};
+pub use receipt::explain::{Explanation, NodeWorking, SlotWorking, explain};
 pub use reconcile::{Balance, GroupBy, measured_shares, reconcile};
-pub use selection::{Column, Condition, Groups, Sums, selects};
-pub use unit::{Allocation, MetricMap, Metrics, Unit};
-pub use units::{clock_text, units, units_by_row};
+pub use runs::{Basis, jobs_to_enhance};
+#[cfg(test)]
+pub use units::units;
+pub use units::{
+    Allocation, Charge, Column, Condition, Enhancement, Groups, MetricMap, Metrics, Per, Reason,
+    Sums, Unit, clock_text, selects, units_by_row,
+};
 
 /// A question that cannot be answered as it was put: status 400. The caller may read it.
 #[derive(Debug)]

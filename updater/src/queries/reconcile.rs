@@ -59,6 +59,11 @@ pub struct Balance {
     #[serde(rename = "measured_node_hours", serialize_with = "in_hours")]
     #[schema(value_type = f64)]
     pub measured: Millis,
+    /// The part of `measured` that is from the power samples of CEEMS's exporter.
+    #[serde(rename = "sampled_node_hours", serialize_with = "in_hours")]
+    #[serde(skip_serializing_if = "is_zero")]
+    #[schema(value_type = f64)]
+    pub sampled: Millis,
     #[serde(rename = "modelled_node_hours", serialize_with = "in_hours")]
     #[schema(value_type = f64)]
     pub modelled: Millis,
@@ -83,10 +88,15 @@ impl Balance {
         self.carried += other.carried;
         self.difference += other.difference;
         self.measured += other.measured;
+        self.sampled += other.sampled;
         self.modelled += other.modelled;
         self.unmeasured += other.unmeasured;
         self.gap += other.gap;
     }
+}
+
+fn is_zero(time: &Millis) -> bool {
+    *time == 0
 }
 
 fn in_kwh<S: Serializer>(energy: &Millijoules, serializer: S) -> Result<S::Ok, S::Error> {
@@ -160,11 +170,12 @@ fn balances(
     db.each(
         "SELECT ledger, sum(metered_mj), sum(jobs_host_mj + jobs_gpu_mj),
                 sum(idle_host_mj + idle_gpu_mj), sum(system_host_mj + system_gpu_mj),
-                sum(measured_ms), sum(modelled_ms), sum(gap_ms), sum(carried_mj)
+                sum(measured_ms), sum(modelled_ms), sum(gap_ms), sum(carried_mj),
+                sum(measured_ms) * coalesce((SELECT epoch < 0 FROM ledgers WHERE id = ledger), 0)
          FROM node_slots WHERE slot BETWEEN ? AND ? GROUP BY ledger",
         [slots.start().0, slots.end().0],
         |row| {
-            let (ledger, metered, jobs, idle, system, measured, modelled, gap, carried) =
+            let (ledger, metered, jobs, idle, system, measured, modelled, gap, carried, sampled) =
                 row.try_into()?;
             let mut sums = Balance {
                 metered,
@@ -173,6 +184,7 @@ fn balances(
                 system,
                 carried,
                 measured,
+                sampled,
                 modelled,
                 gap,
                 ..<_>::default()

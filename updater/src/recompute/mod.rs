@@ -42,7 +42,7 @@ pub struct Request {
 
 /// Stored with each chunk.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Progress {
+struct Progress {
     period: Window,
     tariffs_before: Vec<(Millis, Option<i64>)>,
     enhancers: Vec<String>,
@@ -110,7 +110,9 @@ impl<'a> Task<'a> {
             period.start >= kept_since && period.end > kept_since,
             "retention has purged jobs of this period: --starttime can be {first_kept} at the earliest"
         );
-        if let Some((Progress { period: left, .. }, _)) = recomputes::unfinished(db, id)? {
+        if let Some((Progress { period: left, .. }, _)) =
+            recomputes::unfinished::<_, Headlines>(db, id)?
+        {
             ensure!(
                 dry_run || (period.start <= left.start.max(kept_since) && period.end >= left.end),
                 "an earlier recompute is unfinished: give its period again, or none"
@@ -128,14 +130,14 @@ impl<'a> Task<'a> {
         let schedule = tariffs::load(self.db, &progress.tariffs_before)?;
         let mut before = Pricer::new(schedule, headlines);
         let mut after = self.set_rates(&mut progress)?;
-        let mut runs = Billables::new(self.id, self.period);
+        let runs = Billables { cluster: self.id, period: self.period };
         let step = if self.chain.is_some() { enhancers::CHUNK as i64 } else { CHUNK };
         if let Some((lowest, highest)) = runs.ids(self.db)?.map(RangeInclusive::into_inner) {
             progress.report.resumed = progress.next_run > lowest;
             for first in (progress.next_run.max(lowest)..=highest).step_by(step as usize) {
                 let ids = first..=highest.min(first + step - 1);
                 progress.next_run = ids.end() + 1;
-                self.take_chunk(&mut runs, ids, [&mut before, &mut after], &mut progress)?;
+                self.take_chunk(runs, ids, [&mut before, &mut after], &mut progress)?;
                 watcher((progress.next_run - lowest) as f64 / (highest + 1 - lowest) as f64);
             }
         }
@@ -210,14 +212,14 @@ impl<'a> Task<'a> {
 
     fn take_chunk(
         &mut self,
-        runs: &mut Billables,
+        runs: Billables,
         ids: RangeInclusive<i64>,
         [before, after]: [&mut Pricer; 2],
         progress: &mut Progress,
     ) -> Result<()> {
         let batch = match &mut self.chain {
             Some(chain) => {
-                let jobs = jobs_to_enhance(self.db, chain, &runs.list(self.db, &ids)?)?;
+                let jobs = jobs_to_enhance(self.db, chain, &runs.list(self.db, ids.clone())?)?;
                 Some(chain.enhance(jobs, self.now))
             }
             None => None,

@@ -1,6 +1,6 @@
 //! What a site's statements for a month would be now. It only reads.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use anyhow::{Context, Result};
 use rusqlite::Connection;
@@ -8,16 +8,17 @@ use rusqlite::Connection;
 use super::{Billed, Calendar, Key, Line, Month, Note, Statement, totals};
 use crate::accounting::{Window, timestamp};
 use crate::config::Site;
+use crate::pricing::Kind;
 use crate::queries::{Billables, Headlines, Reason};
-use crate::store::factors::carbon_providers;
-use crate::store::statements as stored;
-use crate::store::tariffs::{self, Versions};
+use crate::store::{factors, statements as stored, tariffs};
 use crate::tariffs::{Account, Field, Item, Sum, UNIT, units};
 
 /// No real line comes near it, and no sum of lines below it overflows.
 const MAX_MINOR_UNITS: i64 = 1 << 53;
 
-#[derive(Debug)]
+/// What a line's runs now come to, and what statements have billed for it.
+type Entry = (Key, (Sum, Billed));
+
 pub struct Draft {
     pub period: Window,
     /// By project, each with what it bills.
@@ -25,30 +26,36 @@ pub struct Draft {
     /// The runs that ended in the month and await figures.
     pub unsettled: Vec<i64>,
     pub runaways: Vec<i64>,
+    /// The fields that tariffs can ask about, of each kind of run in the month.
+    pub subjects: HashSet<[String; 7], foldhash::fast::RandomState>,
 }
 
-/// Reads every stored run since the site's first closed month. `db` should be in a transaction.
+/// The month that is next to be closed takes the adjustments, so for that it reads every stored run
+/// since the site's first closed month. `db` should be in a transaction.
 pub fn draft(db: &Connection, site: &Site, month: Month) -> Result<Draft> {
     let closed = stored::closed_months(db, &site.id)?;
-    let first = closed.first().map_or(month, |(first, _)| month.min(*first));
+    let is_next = closed.last().is_some_and(|(last, _)| last.next() == month);
     let calendar = Calendar { zone: site.time_zone.clone(), closed };
-    let period = calendar.period(month);
-    let months: Vec<_> =
-        calendar.months(Window { start: calendar.period(first).start, ..period }).collect();
-    let mut draft =
-        Draft { period, statements: Vec::new(), unsettled: Vec::new(), runaways: Vec::new() };
-    let clusters: BTreeMap<i64, String> = stored::clusters_of(db, &site.id)?.into_iter().collect();
-    let mut books: BTreeMap<Key, (Sum, Billed)> = BTreeMap::new();
-    let mut providers = BTreeMap::new();
-    for &cluster in clusters.keys() {
-        providers.insert(cluster, carbon_providers(db, cluster, period)?);
-        let is_billed = |key: &Key| (first..=month).contains(&key.month);
+    let adjusted = if is_next { &calendar.closed[..] } else { &[] };
+    let mut draft = Draft {
+        period: calendar.period(month),
+        statements: Vec::new(),
+        unsettled: Vec::new(),
+        runaways: Vec::new(),
+        subjects: HashSet::default(),
+    };
+    let is_billed = |key: &Key| key.month == month || adjusted.iter().any(|of| of.0 == key.month);
+    let (mut clusters, mut books) = (BTreeMap::new(), BTreeMap::<Key, (Sum, Billed)>::new());
+    for (cluster, name) in stored::clusters_of(db, &site.id)? {
+        let [carbon, price] =
+            [Kind::Carbon, Kind::Price].map(|of| factors::providers(db, cluster, of, draft.period));
+        clusters.insert(cluster, Cluster { name, carbon: carbon?, price: price? });
         let mut add = |key: Key, sum| {
             if is_billed(&key) {
                 books.entry(key).or_default().0.add(sum);
             }
         };
-        draft.tally_runs(db, cluster, &months, &mut add)?;
+        draft.tally_runs(db, cluster, month, adjusted, &mut add)?;
         stored::expired(db, cluster, add)?;
         stored::billed(db, cluster, |key, line| {
             if is_billed(&key) {
@@ -58,26 +65,23 @@ pub fn draft(db: &Connection, site: &Site, month: Month) -> Result<Draft> {
             }
         })?;
     }
-    let (books, mut versions) = (Vec::from_iter(books), Versions::default());
-    for entries in books.chunk_by(|a, b| a.0.project == b.0.project) {
-        let mut statement = heading(site, month, period, entries);
-        let used = entries
-            .iter()
-            .filter(|(key, _)| key.month == month && statement.emissions_gms.is_some());
-        let named: BTreeSet<_> =
-            used.flat_map(|(key, _)| &providers[&key.cluster]).cloned().collect();
-        statement.emissions_providers.extend(named);
+    for entries in Vec::from_iter(books).chunk_by(|a, b| a.0.project == b.0.project) {
+        let mut statement = heading(site, month, draft.period, entries);
+        name_providers(&mut statement, entries, &clusters);
         let billed = amounts_due(month, entries)?;
-        for (key, Billed { quantity, amount }) in &billed {
-            let version = key.account.tariff.map(|id| versions.get(db, id)).transpose()?;
-            let line = Line {
+        for (key, due) in &billed {
+            let version = key.account.tariff.map(|id| tariffs::version(db, id)).transpose()?;
+            let mut line = Line {
                 month: key.month,
                 adjustment: key.month != month,
-                cluster_id: clusters[&key.cluster].clone(),
-                reason: Reason::new(&key.account, *quantity, version),
-                amount: key.account.currency.decimal(*amount),
-                amount_minor: *amount,
+                cluster_id: clusters[&key.cluster].name.clone(),
+                reason: Reason::new(&key.account, due.quantity, version.as_ref()),
+                amount: key.account.currency.decimal(due.amount),
+                amount_minor: due.amount,
             };
+            if !line.adjustment && !key.account.item.is_tariff() {
+                line.reason.rate = mean_price(key, entries);
+            }
             match key.account.item {
                 Item::IncludedElectricity => statement.not_charged.push(line),
                 _ => statement.lines.push(line),
@@ -91,16 +95,24 @@ pub fn draft(db: &Connection, site: &Site, month: Month) -> Result<Draft> {
     Ok(draft)
 }
 
+/// With the providers that come first in any of the month's slots.
+struct Cluster {
+    name: String,
+    carbon: Vec<String>,
+    price: Vec<String>,
+}
+
 impl Draft {
     fn tally_runs(
         &mut self,
         db: &Connection,
         cluster: i64,
-        months: &[(Month, Window)],
+        month: Month,
+        adjusted: &[(Month, Window)],
         mut take: impl FnMut(Key, Sum),
     ) -> Result<()> {
-        let start = months.first().map_or(self.period.start, |(_, first)| first.start);
-        let mut runs = Billables::new(cluster, Window { start, ..self.period });
+        let start = adjusted.first().map_or(self.period.start, |(_, first)| first.start);
+        let runs = Billables { cluster, period: Window { start, ..self.period } };
         let Some(ids) = runs.ids(db)? else { return Ok(()) };
         let schedule = tariffs::schedule(db, cluster)?;
         let (mut headlines, mut own) = (Headlines::new(cluster), Vec::new());
@@ -109,12 +121,24 @@ impl Draft {
             let (usage, extent) = (&run.usage, run.usage.extent());
             headlines.fill(db, usage, &mut own)?;
             let sums = projects.entry(usage.subject.get(Field::Account).to_owned()).or_default();
-            for &(month, period) in months {
+            let touched = &adjusted[adjusted.partition_point(|of| of.1.end <= extent.start)..];
+            for &(closed, period) in touched.iter().take_while(|of| of.1.start < extent.end) {
                 usage.tally(period, &schedule, &own, |account, sum| {
-                    sums.entry((month, account)).or_default().add(sum);
+                    if account.item.is_money() {
+                        sums.entry((closed, account)).or_default().add(sum);
+                    }
                 });
             }
-            let ends_in_month = extent.end > self.period.start && extent.end <= self.period.end;
+            if extent.end <= self.period.start {
+                return Ok(());
+            }
+            usage.tally(self.period, &schedule, &own, |account, sum| {
+                sums.entry((month, account)).or_default().add(sum);
+            });
+            if !self.subjects.contains(usage.subject.fields()) {
+                self.subjects.insert(usage.subject.fields().clone());
+            }
+            let ends_in_month = extent.end <= self.period.end;
             self.unsettled.extend((run.is_unsettled && ends_in_month).then_some(run.id));
             self.runaways.extend((run.is_runaway && ends_in_month).then_some(run.id));
             Ok(())
@@ -128,8 +152,41 @@ impl Draft {
     }
 }
 
+/// Of a line of electricity, to six decimals.
+fn mean_price(key: &Key, entries: &[Entry]) -> Option<f64> {
+    let (_, (sum, _)) = &entries[entries.binary_search_by_key(&key, |entry| &entry.0).ok()?];
+    (sum.quantity > 0).then(|| (sum.amount.value() / units(sum.quantity) * 1e6).round() / 1e6)
+}
+
+/// Names those whose figures the month's are: not the site's, where all emissions are others'.
+fn name_providers(statement: &mut Statement, entries: &[Entry], clusters: &BTreeMap<i64, Cluster>) {
+    let (mut carbon, mut price) = (BTreeSet::new(), BTreeSet::new());
+    for (&id, cluster) in clusters {
+        let kwh = |item| {
+            let is_it = |key: &Key| {
+                (key.month, key.cluster, key.account.item) == (statement.month, id, item)
+            };
+            let own = entries.iter().filter(|(key, _)| is_it(key));
+            own.map(|(_, (sum, _))| sum.quantity).reduce(|a, b| a + b)
+        };
+        let [imported, sampled, unknown] =
+            [Item::ImportedEmissions, Item::SampledEmissions, Item::NoIntensity].map(kwh);
+        let others = [imported, sampled, unknown].into_iter().flatten().reduce(|a, b| a + b);
+        if kwh(Item::Energy) > others {
+            carbon.extend(cluster.carbon.iter().map(String::as_str));
+        }
+        carbon.extend(imported.map(|_| "CEEMS (imported with its jobs)"));
+        carbon.extend(sampled.map(|_| "an operator's query"));
+        if kwh(Item::Electricity).or(kwh(Item::IncludedElectricity)).is_some() {
+            price.extend(cluster.price.iter().cloned());
+        }
+    }
+    statement.emissions_providers.extend(carbon.into_iter().map(String::from));
+    statement.price_providers.extend(price);
+}
+
 /// The month's own lines, then the adjustments.
-fn amounts_due(month: Month, entries: &[(Key, (Sum, Billed))]) -> Result<Vec<(Key, Billed)>> {
+fn amounts_due(month: Month, entries: &[Entry]) -> Result<Vec<(Key, Billed)>> {
     let mut due = Vec::new();
     for (key, (present, billed)) in entries.iter().filter(|(key, _)| key.account.item.is_money()) {
         let rounded = i64::try_from(present.amount.round(key.account.currency)).ok();
@@ -147,12 +204,7 @@ fn amounts_due(month: Month, entries: &[(Key, (Sum, Billed))]) -> Result<Vec<(Ke
 }
 
 /// A statement without its lines. There is at least one entry, and all are of one project.
-fn heading(
-    site: &Site,
-    month: Month,
-    period: Window,
-    entries: &[(Key, (Sum, Billed))],
-) -> Statement {
+fn heading(site: &Site, month: Month, period: Window, entries: &[Entry]) -> Statement {
     let mut tallies: BTreeMap<Item, Sum> = BTreeMap::new();
     for (key, (sum, _)) in entries.iter().filter(|(key, _)| key.month == month) {
         tallies.entry(key.account.item).or_default().add(*sum);
@@ -178,6 +230,7 @@ fn heading(
         energy_kwh: energy.map(|energy| units(energy.quantity)),
         emissions_gms: energy.filter(has_intensity).map(|energy| energy.amount.value()),
         emissions_providers: Vec::new(),
+        price_providers: Vec::new(),
         lines: Vec::new(),
         totals: Vec::new(),
         not_charged: Vec::new(),

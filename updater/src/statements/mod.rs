@@ -5,7 +5,7 @@
 
 mod close;
 mod draft;
-mod month;
+mod readiness;
 mod retention;
 mod shown;
 #[cfg(test)]
@@ -15,32 +15,16 @@ pub mod text;
 use std::collections::BTreeMap;
 
 pub use close::{Closing, Request, close};
-pub use draft::{Draft, draft};
-pub use month::{Calendar, Month};
+use draft::{Draft, draft};
 pub use retention::{keep_charges, retention_limit};
 use serde::{Deserialize, Serialize};
 pub use shown::{Shown, Statements, Wanted};
 use utoipa::ToSchema;
 
 use crate::queries::Reason;
-use crate::tariffs::{Account, Currency, Item, Quantity};
-
-/// What one line sums.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Key {
-    pub project: String,
-    /// Of the use.
-    pub month: Month,
-    pub cluster: i64,
-    pub account: Account,
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub struct Billed {
-    pub quantity: Quantity,
-    /// In the currency's minor unit.
-    pub amount: i64,
-}
+use crate::store::statements::{Billed, Key};
+pub use crate::tariffs::{Calendar, Month};
+use crate::tariffs::{Currency, Item};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct Statement {
@@ -60,6 +44,9 @@ pub struct Statement {
     /// Whose carbon intensities are behind `emissions_gms`, each with its data's origin.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub emissions_providers: Vec<String>,
+    /// The same of the prices of electricity.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub price_providers: Vec<String>,
     pub lines: Vec<Line>,
     /// The sums of `lines`, by currency.
     pub totals: Vec<Total>,

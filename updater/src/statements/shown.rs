@@ -25,7 +25,7 @@ const DRAFTS_STAND_FOR: Duration = Duration::from_mins(1);
 const MAX_SHOWN: usize = 20_000;
 
 /// By site and month, with when they were made.
-type Drafts = BTreeMap<(String, Month), (Instant, Vec<Shown>)>;
+type Drafts = BTreeMap<(String, Month), (Instant, Arc<[Shown]>)>;
 
 /// Clones share their drafts.
 #[derive(Clone)]
@@ -67,10 +67,12 @@ impl Statements {
         if let Some(month) = wanted.month.filter(|_| wanted.with_drafts && wanted.number.is_none())
         {
             for site in self.sites.iter().filter(|it| wanted.site.iter().all(|id| *id == it.id)) {
-                drafts.extend(self.drafts(site, month).await?);
+                let is_wanted =
+                    |it: &&Shown| wanted.project.iter().all(|name| *name == it.statement.project);
+                let all = self.drafts(site, month).await?;
+                drafts.extend(all.iter().filter(is_wanted).cloned());
             }
         }
-        drafts.retain(|it| wanted.project.iter().all(|name| *name == it.statement.project));
         let viewer = viewer.clone();
         let visible = move |db: &Connection| {
             let Wanted { number, month, project, site, .. } = wanted;
@@ -102,13 +104,13 @@ impl Statements {
         self.readers.read(visible).await
     }
 
-    async fn drafts(&self, site: &Arc<Site>, month: Month) -> Result<Vec<Shown>> {
+    async fn drafts(&self, site: &Arc<Site>, month: Month) -> Result<Arc<[Shown]>> {
         let id = site.id.clone();
         let closed = self.readers.read(move |db| stored::closed_months(db, &id)).await?;
         let present = Month::containing(Timestamp::now().as_millisecond(), &site.time_zone);
         // Months before the first that was closed are never billed.
         if month > present || closed.last().is_some_and(|(last, _)| month <= *last) {
-            return Ok(Vec::new());
+            return Ok(Arc::default());
         }
         let (mut drafts, key) = (self.drafts.lock().await, (site.id.clone(), month));
         drafts.retain(|_, (made, _)| made.elapsed() < DRAFTS_STAND_FOR);
@@ -119,7 +121,7 @@ impl Statements {
         let make = move |db: &Connection| {
             let _snapshot = db.unchecked_transaction()?;
             let shown = |(statement, _)| Ok(Shown { text: text::of(&statement)?, statement });
-            draft(db, &site, month)?.statements.into_iter().map(shown).collect::<Result<Vec<_>>>()
+            draft(db, &site, month)?.statements.into_iter().map(shown).collect::<Result<Arc<[_]>>>()
         };
         let made = self.readers.read(make).await?;
         drafts.insert(key, (Instant::now(), made.clone()));

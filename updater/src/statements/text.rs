@@ -33,18 +33,26 @@ pub fn of(statement: &Statement) -> Result<String> {
         writeln!(out, "Closed {time}{remark}")?;
     }
     let mut used = vec![count(statement.runs as f64, "runs")];
-    used.extend(statement.energy_kwh.map(format::energy));
+    used.extend(statement.energy_kwh.map(|kwh| format::energy(kwh) + " with PUE"));
     used.extend(statement.emissions_gms.map(|grams| format::emissions(grams) + " CO2e"));
     writeln!(out, "Used: {}", used.join(", "))?;
     for provider in &statement.emissions_providers {
         writeln!(out, "Carbon intensity: {}", harmless(provider))?;
     }
-    writeln!(out)?;
-    write_lines(&mut out, &statement.lines)?;
+    for provider in &statement.price_providers {
+        writeln!(out, "Price of electricity: {}", harmless(provider))?;
+    }
+    if !statement.lines.is_empty() {
+        writeln!(out)?;
+        write_lines(&mut out, &statement.lines)?;
+    }
     writeln!(out, "\nTotal: {}", amounts(&statement.totals))?;
     if !statement.not_charged.is_empty() {
         let cost = amounts(&totals(&statement.not_charged));
-        writeln!(out, "\nNot charged: the electricity, which cost {cost}\n")?;
+        writeln!(
+            out,
+            "\nNot charged: {cost} of electricity, for runs that are free or whose rates include it\n"
+        )?;
         write_lines(&mut out, &statement.not_charged)?;
     }
     for (index, remark) in statement.notes.iter().enumerate() {
@@ -75,6 +83,7 @@ pub fn cells(reason: &Reason) -> [String; 4] {
             format!("{rule} ({tariff}, version {version})")
         }
         _ if reason.item == Item::Enhancer => "the enhancers' Cost".to_owned(),
+        _ if reason.item == Item::IncludedElectricity => "not passed on".to_owned(),
         _ if reason.item.is_money() => "at cost".to_owned(),
         _ => UNKNOWN.to_owned(),
     };
@@ -117,6 +126,13 @@ fn label(item: Item) -> &'static str {
         Item::NoEnergy => "with unknown energy, for which nothing is counted or billed",
         Item::PartialEnergy => "with energy for only a part of the time or nodes",
         Item::EstimatedEnergy => "with energy that is modelled, in whole or in part",
+        Item::ReportedEnergy => {
+            "with energy as a scheduler or an enhancer reported it, in whole or in part"
+        }
+        Item::SampledEnergy => "with energy from samples of power, in whole or in part",
+        Item::ImportedEnergy => "with energy that is imported from CEEMS, in whole or in part",
+        Item::SampledEmissions => "with emissions from an operator's query",
+        Item::ImportedEmissions => "with emissions that are imported from CEEMS",
         Item::NoPrice => "not billed: there is no price",
         Item::NoIntensity => "without a carbon intensity, and not in the emissions",
         Item::ProvisionalPrice => "at a provisional price",

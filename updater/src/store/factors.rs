@@ -5,11 +5,10 @@ use std::ops::RangeInclusive;
 
 use anyhow::Result;
 use rusqlite::{Connection, params};
-use serde::{Deserialize, Serialize};
 
 use super::{Select, Writer, grid};
 use crate::accounting::{DAY, Millis, Slot, Window};
-pub use crate::pricing::Kind;
+pub use crate::pricing::{Factor, Kind, Status};
 use crate::pricing::{Grid, Rate, Site};
 
 /// Nothing older is priced, so that a record with an absurd time costs little.
@@ -17,40 +16,6 @@ pub const PRICED_AT_MOST: Millis = 3653 * DAY;
 
 /// Slots whose grid values are held at once.
 const PART: usize = 32 * Slot::PER_DAY as usize;
-
-#[derive(
-    Clone,
-    Copy,
-    Debug,
-    PartialEq,
-    Eq,
-    PartialOrd,
-    Ord,
-    Serialize,
-    Deserialize,
-    utoipa::ToSchema,
-    strum::Display,
-)]
-#[serde(rename_all = "snake_case")]
-#[strum(serialize_all = "snake_case")]
-pub enum Status {
-    Final,
-    /// An estimate or a stand-in, which is replaced when the provider has the value.
-    Provisional,
-    /// Provisional, and without even a stand-in. No [`Factor`] has this status.
-    Missing,
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, utoipa::ToSchema)]
-pub struct Factor {
-    pub kind: Kind,
-    pub provider: String,
-    pub value: f64,
-    #[serde(default, skip_serializing_if = "String::is_empty")]
-    pub currency: String,
-    pub origin: String,
-    pub status: Status,
-}
 
 /// The slots of a period in which one provider's factor is not final.
 #[derive(Clone, Debug, PartialEq)]
@@ -107,17 +72,22 @@ pub fn foreseen(db: &Connection, site: &Site, slot: Slot) -> Result<Vec<Factor>>
     Ok(site.rates(slot, &grid).into_iter().filter_map(|rate| factor(site, rate)).collect())
 }
 
-/// The carbon providers that come first in any slot of `period`, each with its data's origin.
-pub fn carbon_providers(db: &Connection, cluster: i64, period: Window) -> Result<Vec<String>> {
+/// The providers of a kind that come first in any slot of `period`, each with its data's origin.
+pub fn providers(db: &Connection, cluster: i64, kind: Kind, period: Window) -> Result<Vec<String>> {
     db.all(
         "SELECT DISTINCT providers.text || ' (' || origins.text || ')' FROM (
              SELECT provider, origin, min(rank) FROM factors
-             WHERE cluster = ? AND slot BETWEEN ? AND ? AND kind = 'carbon' AND value IS NOT NULL
+             WHERE cluster = ? AND slot BETWEEN ? AND ? AND kind = ? AND value IS NOT NULL
              GROUP BY slot
          )
          CROSS JOIN names AS providers ON providers.id = provider
          CROSS JOIN names AS origins ON origins.id = origin",
-        [cluster, Slot::containing(period.start).0, Slot::containing(period.end - 1).0],
+        (
+            cluster,
+            Slot::containing(period.start).0,
+            Slot::containing(period.end - 1).0,
+            <&str>::from(kind),
+        ),
         |row| row.get(0),
     )
 }
@@ -131,25 +101,12 @@ pub fn pending(db: &Connection, cluster: i64, period: Window) -> Result<Vec<Pend
          WHERE cluster = ? AND slot BETWEEN ? AND ? AND provisional GROUP BY 1, 2, 3, 4",
         [cluster, Slot::containing(period.start).0, Slot::containing(period.end - 1).0],
         |row| {
-            let (kind, provider, is_headline, is_missing, slots, first, last): (
-                String,
-                _,
-                _,
-                bool,
-                _,
-                _,
-                _,
-            ) = row.try_into()?;
+            let (provider, is_headline, is_missing) = (row.get(1)?, row.get(2)?, row.get(3)?);
+            let (slots, first, last) = (row.get(4)?, row.get(5)?, row.get(6)?);
+            let kind = row.get_ref(0)?.as_str()?.parse()?;
             let status = if is_missing { Status::Missing } else { Status::Provisional };
             let span = Window { start: Slot(first).start(), end: Slot(last).end() };
-            pending.push(Pending {
-                kind: kind.parse()?,
-                provider,
-                is_headline,
-                status,
-                slots,
-                span,
-            });
+            pending.push(Pending { kind, provider, is_headline, status, slots, span });
             Ok(())
         },
     )?;

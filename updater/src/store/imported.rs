@@ -10,13 +10,6 @@ pub fn is_in_use(db: &Connection) -> Result<bool> {
     Ok(db.first("SELECT 1 FROM imported LIMIT 1", [], |_| Ok(()))?.is_some())
 }
 
-/// The time that CEEMS's figures are of, if the run has any.
-pub fn seen(db: &Connection, run: i64) -> Result<Option<Window>> {
-    db.first("SELECT seen_from, seen_until FROM imported WHERE run = ?", [run], |row| {
-        Ok(Window { start: row.get(0)?, end: row.get(1)? })
-    })
-}
-
 pub struct Stored {
     pub id: i64,
     /// One that goes on has the latest end that there is.

@@ -2,17 +2,20 @@
 
 use anyhow::Result;
 use rusqlite::{Connection, params};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
 
 use super::{Packed, Select, Writer};
-use crate::queries::Headlines;
-use crate::recompute::Progress;
 
 pub fn is_unfinished(db: &Connection, cluster: i64) -> Result<bool> {
     Ok(db.first("SELECT 1 FROM recomputes WHERE cluster = ?", [cluster], |_| Ok(()))?.is_some())
 }
 
-/// With the factors from before it began. What another release left does not count.
-pub fn unfinished(db: &Connection, cluster: i64) -> Result<Option<(Progress, Headlines)>> {
+/// Its progress, and the factors from before it began. What another release left does not count.
+pub fn unfinished<P: DeserializeOwned, F: DeserializeOwned>(
+    db: &Connection,
+    cluster: i64,
+) -> Result<Option<(P, F)>> {
     let sql = "SELECT progress, headlines FROM recomputes JOIN recompute_factors USING (cluster)
                WHERE cluster = ?";
     let found = db.first(sql, [cluster], |row| Ok(row.try_into().ok()))?;
@@ -20,14 +23,14 @@ pub fn unfinished(db: &Connection, cluster: i64) -> Result<Option<(Progress, Hea
 }
 
 impl Writer<'_> {
-    pub fn begin_recompute(&mut self, cluster: i64, before: &Headlines) -> Result<()> {
+    pub fn begin_recompute(&mut self, cluster: i64, before: &impl Serialize) -> Result<()> {
         self.execute(
             "REPLACE INTO recompute_factors VALUES (?, ?)",
             params![cluster, Packed(before)],
         )
     }
 
-    pub fn move_recompute(&mut self, cluster: i64, progress: &Progress) -> Result<()> {
+    pub fn move_recompute(&mut self, cluster: i64, progress: &impl Serialize) -> Result<()> {
         self.execute("REPLACE INTO recomputes VALUES (?, ?)", params![cluster, Packed(progress)])
     }
 

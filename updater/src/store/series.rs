@@ -1,7 +1,6 @@
 //! What each run counted on each node: its totals, and its energy by slot.
 
 use std::collections::BTreeMap;
-use std::ops::RangeInclusive;
 
 use anyhow::Result;
 use joulebook_common::source::Component;
@@ -72,49 +71,6 @@ impl Series {
 pub fn of_run(db: &Connection, job_id: &str, run: i64) -> Result<Vec<Series>> {
     let sql = format!("SELECT {COLUMNS} FROM series WHERE {OF_RUN}");
     db.all(&sql, params![job_id, run], Series::from_row)
-}
-
-/// The node of a series.
-pub struct Host {
-    pub name: String,
-    /// When its books begin, and how far they reach.
-    pub read: Window,
-}
-
-/// A run's series. `take` gets their energy in each slot of these UTC days.
-pub fn with_slots(
-    db: &Connection,
-    run: i64,
-    days: RangeInclusive<i64>,
-    mut take: impl FnMut(Slot, SlotEnergy),
-) -> Result<Vec<(Series, Host)>> {
-    // For `IN (job_id, alias)` SQLite would build a table each time.
-    static SQL: std::sync::LazyLock<String> = std::sync::LazyLock::new(|| {
-        let by = |id: &str| {
-            format!(
-                "SELECT {COLUMNS}, hostname, since, read_until, day, slots FROM series
-                 CROSS JOIN ledgers ON ledgers.id = ledger
-                 LEFT JOIN series_days ON series = series.id AND day BETWEEN ?2 AND ?3
-                 WHERE job_id = (SELECT {id} FROM runs WHERE id = ?1) AND run = ?1"
-            )
-        };
-        format!("{} UNION ALL {}", by("job_id"), by("nullif(alias, job_id)"))
-    });
-    let mut all: Vec<(Series, Host)> = Vec::new();
-    db.each(&SQL, [run, *days.start(), *days.end()], |row| {
-        if all.last().map(|(series, _)| series.id) != Some(row.get(4)?) {
-            let host = Host {
-                name: row.get(14)?,
-                read: Window { start: row.get(15)?, end: row.get(16)? },
-            };
-            all.push((Series::from_row(row)?, host));
-        }
-        if let Some(day) = row.get(17)? {
-            unpack_day(day, row.get(18)?, &mut take);
-        }
-        Ok(())
-    })?;
-    Ok(all)
 }
 
 /// The series with one of the job ids `ids` that could be of a cluster's runs.

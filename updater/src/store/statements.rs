@@ -6,10 +6,26 @@ use rusqlite::{Connection, Row, params};
 
 use super::{Packed, Select, Writer};
 use crate::accounting::Window;
-use crate::statements::{Billed, Key, Month, Statement};
-use crate::tariffs::{Account, Currency, Sum};
+use crate::tariffs::{Account, Currency, Month, Quantity, Sum};
 
 const KEY: &str = "cluster, month, project, item, tariff, rule, currency";
+
+/// What one line sums.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Key {
+    pub project: String,
+    /// Of the use.
+    pub month: Month,
+    pub cluster: i64,
+    pub account: Account,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Billed {
+    pub quantity: Quantity,
+    /// In the currency's minor unit.
+    pub amount: i64,
+}
 
 /// A statement as it was printed when its month was closed.
 #[derive(Clone, Debug, PartialEq)]
@@ -119,11 +135,11 @@ impl Writer<'_> {
 
     pub fn add_statement(
         &mut self,
-        statement: &Statement,
+        number: i64,
+        (site, month, project): (&str, Month, &str),
         frozen: &Frozen,
         lines: &[(Key, Billed)],
     ) -> Result<()> {
-        let Statement { number, site, month, project, .. } = statement;
         for (line, (key, billed)) in (1_u32..).zip(lines) {
             let (cluster, month, project, item, tariff, rule, currency) = columns(key);
             let (quantity, amount) = (Packed(billed.quantity), billed.amount);

@@ -1,9 +1,9 @@
 //! Tariffs' versions, and when each holds for a cluster. Charges are worked out from these on reading.
 
-use std::collections::HashMap;
-use std::sync::Arc;
+use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex, PoisonError};
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use rusqlite::{Connection, params};
 
 use super::{Select, Writer, statements};
@@ -12,9 +12,16 @@ use crate::config::{Cluster, Config, Tariffs};
 use crate::tariffs::{Schedule, Tariff, Version};
 
 pub fn version(db: &Connection, id: i64) -> Result<Version> {
+    // Each part of each reply reads the tariffs, and their patterns are slow to compile.
+    static PARSED: Mutex<BTreeMap<String, Arc<Tariff>>> = Mutex::new(BTreeMap::new());
     let sql = "SELECT definition FROM tariffs WHERE id = ?";
-    let definition: String = db.query_row(sql, [id], |row| row.get(0))?;
-    Ok(Version { id, tariff: Arc::new(serde_json::from_str(&definition)?) })
+    let definition: String = db.first(sql, [id], |row| row.get(0))?.context("a tariff is gone")?;
+    let mut parsed = PARSED.lock().unwrap_or_else(PoisonError::into_inner);
+    if let Some(tariff) = parsed.get(&definition) {
+        return Ok(Version { id, tariff: tariff.clone() });
+    }
+    let tariff = Arc::new(serde_json::from_str(&definition)?);
+    Ok(Version { id, tariff: parsed.entry(definition).or_insert(tariff).clone() })
 }
 
 pub fn schedule(db: &Connection, cluster: i64) -> Result<Schedule> {
@@ -42,19 +49,6 @@ pub fn first_difference(stored: &Schedule, configured: &Tariffs, period: Window)
         (period.start..period.end).contains(time) && stored.at(*time).map(|of| &of.tariff) != wanted
     };
     changes.chain([period.start]).filter(differs).min()
-}
-
-/// Versions, read as they are asked for.
-#[derive(Default)]
-pub struct Versions(HashMap<i64, Version>);
-
-impl Versions {
-    pub fn get(&mut self, db: &Connection, id: i64) -> Result<&Version> {
-        Ok(match self.0.entry(id) {
-            std::collections::hash_map::Entry::Occupied(known) => known.into_mut(),
-            std::collections::hash_map::Entry::Vacant(new) => new.insert(version(db, id)?),
-        })
-    }
 }
 
 impl Writer<'_> {

@@ -1,14 +1,16 @@
 //! What a site charges, and what a run comes to by it. No I/O. `docs/billing.md` describes it.
 
 mod money;
+mod month;
 mod pattern;
 mod schedule;
 mod usage;
 
-use std::cell::RefCell;
 use std::collections::BTreeMap;
+use std::sync::{Mutex, PoisonError};
 
 pub use money::{Amount, Currency, Quantity, Rate, Sum, UNIT, units};
+pub use month::{Calendar, Month};
 pub use pattern::Pattern;
 pub use schedule::{Schedule, Version};
 use serde::{Deserialize, Serialize};
@@ -60,6 +62,16 @@ pub enum Item {
     PartialEnergy,
     /// Runs whose energy is an estimate.
     EstimatedEnergy,
+    /// Runs whose energy is a scheduler's or an enhancer's figure.
+    ReportedEnergy,
+    /// Runs whose energy is from samples of power.
+    SampledEnergy,
+    /// Runs whose energy is from CEEMS's database.
+    ImportedEnergy,
+    /// Energy whose emissions an operator's query gave.
+    SampledEmissions,
+    /// Energy whose emissions are from CEEMS's database.
+    ImportedEmissions,
     /// Energy that is charged at cost and has no price.
     NoPrice,
     /// Energy that has no carbon intensity.
@@ -86,6 +98,11 @@ impl Item {
         matches!(self, Self::NoRule | Self::NoMemory | Self::NoRatedEnergy)
     }
 
+    /// Whether it tells of figures that are sampled, reported or imported.
+    pub fn is_indirect(self) -> bool {
+        (Self::ReportedEnergy..=Self::ImportedEmissions).contains(&self)
+    }
+
     /// What its quantity counts.
     pub fn unit(self) -> &'static str {
         match self {
@@ -95,6 +112,7 @@ impl Item {
             Self::NodeHour => "node-hours",
             Self::Kwh | Self::Electricity | Self::IncludedElectricity | Self::Energy => "kWh",
             Self::NoPrice | Self::NoIntensity | Self::ProvisionalPrice => "kWh",
+            Self::SampledEmissions | Self::ImportedEmissions => "kWh",
             _ => "runs",
         }
     }
@@ -181,32 +199,44 @@ impl Tariff {
 #[derive(Debug)]
 pub struct Subject {
     fields: [String; Field::COUNT],
-    terms: RefCell<Vec<(i64, Terms)>>,
+    terms: Mutex<Vec<(i64, Terms)>>,
 }
 
 impl Subject {
     pub fn new(fields: [String; Field::COUNT]) -> Self {
-        Self { fields, terms: RefCell::default() }
+        Self { fields, terms: Mutex::default() }
+    }
+
+    pub fn fields(&self) -> &[String; Field::COUNT] {
+        &self.fields
+    }
+
+    pub fn in_state(&self, state: &str) -> Self {
+        let mut fields = self.fields.clone();
+        fields[Field::State as usize] = state.to_owned();
+        Self::new(fields)
     }
 
     pub fn get(&self, field: Field) -> &str {
         &self.fields[field as usize]
     }
 
-    fn fits(&self, rule: &Rule) -> bool {
-        rule.matches.iter().all(|(&field, patterns)| {
-            let fits = |text: &str| !text.is_empty() && patterns.iter().any(|one| one.fits(text));
-            match (field, self.get(field)) {
-                (Field::GpuType, types) => types.split(',').any(fits),
-                // Slurm adds who cancelled a job.
-                (Field::State, state) => fits(state) || state.split(' ').next().is_some_and(fits),
-                (_, text) => fits(text),
-            }
-        })
+    pub fn fits(&self, rule: &Rule) -> bool {
+        rule.matches.iter().all(|(&field, patterns)| self.fits_one_of(field, patterns))
+    }
+
+    pub fn fits_one_of(&self, field: Field, patterns: &[Pattern]) -> bool {
+        let fits = |text: &str| !text.is_empty() && patterns.iter().any(|one| one.fits(text));
+        match (field, self.get(field)) {
+            (Field::GpuType, types) => types.split(',').any(fits),
+            // Slurm adds who cancelled a job.
+            (Field::State, state) => fits(state) || state.split(' ').next().is_some_and(fits),
+            (_, text) => fits(text),
+        }
     }
 
     fn terms(&self, version: &Version) -> Terms {
-        let mut known = self.terms.borrow_mut();
+        let mut known = self.terms.lock().unwrap_or_else(PoisonError::into_inner);
         let found = known.iter().find(|(id, _)| *id == version.id).map(|&(_, terms)| terms);
         found.unwrap_or_else(|| {
             let terms = version.tariff.terms(self);

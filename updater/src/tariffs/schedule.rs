@@ -30,6 +30,16 @@ impl Schedule {
         self.piece(time).1
     }
 
+    pub fn versions(&self) -> impl Iterator<Item = &Version> {
+        self.0.iter().filter_map(|(_, version)| version.as_ref())
+    }
+
+    /// Those that hold at some time in `period`.
+    pub fn during(&self, period: Window) -> impl Iterator<Item = &Version> {
+        let later = self.0.iter().filter(move |of| period.start < of.0 && of.0 < period.end);
+        self.at(period.start).into_iter().chain(later.filter_map(|(_, version)| version.as_ref()))
+    }
+
     /// When what holds at `time` ends, and what it is.
     pub fn piece(&self, time: Millis) -> (Millis, Option<&Version>) {
         let next = self.0.partition_point(|(since, _)| *since <= time);

@@ -1,12 +1,12 @@
 //! What a run, or its part in a period, comes to.
 
-use std::rc::Rc;
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
 use super::{Currency, Item, Quantity, Rate, Schedule, Subject, Sum, Terms, UNIT, Version};
 use crate::accounting::{Held, Millijoules, Millis, Resizes, Slot, Window};
-use crate::store::factors::{Factor, Kind, Status};
+use crate::pricing::{Factor, Kind, Status};
 
 /// The factors of a slot that bills use.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -54,7 +54,7 @@ impl Account {
 /// All that a run is billed by.
 #[derive(Clone, Debug)]
 pub struct Usage {
-    pub subject: Rc<Subject>,
+    pub subject: Arc<Subject>,
     /// Up to the last news of a run that goes on.
     pub life: Window,
     pub suspended: Millis,
@@ -63,10 +63,11 @@ pub struct Usage {
     pub resizes: Resizes,
     /// Without PUE, in order. Empty where unknown.
     pub slots: Vec<(Slot, Millijoules)>,
-    pub is_estimate: bool,
+    /// The note on its energy, unless meters measured all of it.
+    pub unmeasured: Option<Item>,
     pub is_partial: bool,
-    /// In place of the slots' own, where CEEMS or a query gave the emissions.
-    pub own_intensity: Option<Rate>,
+    /// In place of the slots' own, where CEEMS or a query gave the emissions, and the note on it.
+    pub own_intensity: Option<(Rate, Item)>,
     /// An enhancer's `Cost`.
     pub own_charge: Option<(f64, Currency)>,
 }
@@ -105,8 +106,10 @@ impl Usage {
             (Item::NoRatedEnergy, remarks.no_rated_energy),
             (Item::NoEnergy, self.slots.is_empty() && !remarks.no_rated_energy),
             (Item::PartialEnergy, !self.slots.is_empty() && self.is_partial),
-            (Item::EstimatedEnergy, self.is_estimate),
-        ] {
+        ]
+        .into_iter()
+        .chain(self.unmeasured.map(|item| (item, !self.slots.is_empty())))
+        {
             if applies {
                 take(Account::plain(item), Sum::of(UNIT));
             }
@@ -189,7 +192,7 @@ impl Usage {
         for (&(_, it_energy), headline) in self.slots[own.clone()].iter().zip(&headlines[own]) {
             let used = (it_energy as f64 * headline.pue + 0.5) as Millijoules;
             let used = Quantity::from(used);
-            let grams = self.own_intensity.or(headline.grams);
+            let grams = self.own_intensity.map(|(grams, _)| grams).or(headline.grams);
             energy.add(Sum::at(grams.unwrap_or_default(), used));
             without_intensity += if grams.is_none() { used } else { 0 };
             provisional += if headline.is_provisional { used } else { 0 };
@@ -210,7 +213,10 @@ impl Usage {
             (Item::NoPrice, if electricity.item == Item::Electricity { unpriced } else { 0 }),
             (Item::NoIntensity, without_intensity),
             (Item::ProvisionalPrice, provisional),
-        ] {
+        ]
+        .into_iter()
+        .chain(self.own_intensity.map(|(_, item)| (item, energy.quantity)))
+        {
             if quantity != 0 {
                 take(Account::plain(item), Sum::of(quantity));
             }

@@ -7,7 +7,7 @@ use utoipa::ToSchema;
 
 use crate::accounting::{DAY, Millis, Slot, timestamp};
 use crate::queries::Explanation;
-use crate::queries::units::{Reader, Slots};
+use crate::queries::runs::Factors;
 use crate::store::factors::{Kind, Status};
 
 /// The same run, moved by whole slots to where it emits least within the day that it started on.
@@ -22,19 +22,19 @@ pub struct Cleanest {
 
 /// `None` unless the run fits into its day, and that day's final intensities differ.
 pub(super) fn of(
-    reader: &mut Reader,
+    factors: &mut Factors,
     cluster: i64,
     run: &Explanation,
-    slots: &Slots,
     zone: &TimeZone,
     now: Millis,
 ) -> Result<Option<Cleanest>> {
     let unit = &run.unit;
     let (Some(provider), Some(emitted), Some(first)) =
-        (&unit.footprint.emissions_provider, unit.emissions_gms, slots.keys().next())
+        (&unit.footprint.emissions_provider, unit.emissions_gms, run.slots.first())
     else {
         return Ok(None);
     };
+    let first = Slot::containing(first.start_ts);
     let midnight = timestamp(unit.started_at_ts).to_zoned_datetime(zone.clone()).start_of_day()?;
     let [start, end] = [&midnight, &midnight.tomorrow()?].map(|it| it.timestamp().as_millisecond());
     if unit.counted_until - unit.started_at_ts > DAY {
@@ -43,7 +43,7 @@ pub(super) fn of(
     let day = Slot::containing(start).0..Slot::containing(end.min(now + Slot::LENGTH)).0;
     let mut intensities = Vec::new();
     for slot in day.clone() {
-        let mut factors = reader.factors(cluster, Slot(slot))?.iter();
+        let mut factors = factors.of_slot(cluster, Slot(slot))?.iter();
         let own = factors.find(|of| of.kind == Kind::Carbon && of.provider == *provider);
         intensities.push(own.filter(|of| of.status == Status::Final).map(|of| of.value));
     }

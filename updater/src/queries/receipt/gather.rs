@@ -17,7 +17,8 @@ use crate::access::{Readers, Viewer};
 use crate::accounting::join::{Candidate, TOLERANCE};
 use crate::accounting::{HOUR, Millis, SECOND, Slot, Window, timestamp};
 use crate::config::{Cluster, Config, Updater};
-use crate::queries::explain::runs_of;
+use crate::queries::job_ids::runs_of;
+use crate::queries::runs::Reader;
 use crate::sources::{self, Run};
 use crate::store::cursors::{self, ClusterCursor};
 use crate::tsdb::{Client, Trace};
@@ -55,7 +56,6 @@ enum Detail {
 struct Question<'a> {
     viewer: &'a Viewer,
     job: &'a str,
-    zone: &'a TimeZone,
     detail: Detail,
     now: Millis,
 }
@@ -75,7 +75,7 @@ impl Receipts {
         zone: &TimeZone,
     ) -> Result<Vec<Receipt>> {
         let now = Timestamp::now().as_millisecond();
-        let question = Question { viewer, job, zone, detail: Detail::Receipt, now };
+        let question = Question { viewer, job, detail: Detail::Receipt, now };
         self.work_out(self.runs(question, cluster).await?, zone, now).await
     }
 
@@ -87,13 +87,13 @@ impl Receipts {
         cluster: Option<&str>,
         step: Millis,
     ) -> Result<Vec<NodeSample>> {
-        let (zone, now) = (&TimeZone::UTC, Timestamp::now().as_millisecond());
-        let question = Question { viewer, job, zone, detail: Detail::Every(step), now };
+        let now = Timestamp::now().as_millisecond();
+        let question = Question { viewer, job, detail: Detail::Every(step), now };
         let runs = self.runs(question, cluster).await?;
         let samples = move |db: &rusqlite::Connection| {
             let mut samples = Vec::new();
             for run in runs {
-                samples.extend(power::samples(&run.unit, &run.nodes(db)?.0, &run.traces));
+                samples.extend(power::samples(&run.record, &run.nodes(db)?.0, &run.traces));
             }
             Ok(samples)
         };
@@ -119,21 +119,22 @@ impl Receipts {
         let clusters = self.clusters.iter().filter(|it| cluster.is_none_or(|id| it.id == id));
         let mut asked = Vec::new();
         for cluster in clusters {
-            let own = runs.extract_if(.., |run| run.unit.cluster_id == cluster.id).collect();
+            let own = runs.extract_if(.., |run| run.record.books.name == cluster.id).collect();
             asked.push(self.on(cluster, question, own));
         }
         runs.extend(try_join_all(asked).await?.into_iter().flatten());
-        runs.sort_by_key(|run| run.unit.started_at_ts);
+        runs.sort_by_key(|run| run.record.start);
         Ok(runs)
     }
 
     async fn stored(&self, question: Question<'_>, cluster: Option<&str>) -> Result<Vec<Sighted>> {
-        let (viewer, zone) = (question.viewer.clone(), question.zone.clone());
+        let viewer = question.viewer.clone();
         let (job, cluster) = (question.job.to_owned(), cluster.map(str::to_owned));
         let stored = move |db: &rusqlite::Connection| {
             let _snapshot = db.unchecked_transaction()?;
             let ids = runs_of(db, &viewer, &job, cluster.as_deref())?;
-            ids.into_iter().map(|id| Sighted::stored(db, id, &zone)).collect()
+            let mut reader = Reader::with_details(db)?;
+            ids.into_iter().map(|id| Sighted::stored(&mut reader, id)).collect()
         };
         self.readers.read(stored).await
     }
@@ -145,13 +146,8 @@ impl Receipts {
         question: Question<'_>,
         mut runs: Vec<Sighted>,
     ) -> Result<Vec<Sighted>> {
-        let Question { zone, now, .. } = question;
-        let name = cluster.id.clone();
-        let cursors = move |db: &rusqlite::Connection| {
-            Ok((cursors::find_cluster(db, &name)?, cursors::readings_until(db)?))
-        };
-        let (Some(books), readings) = self.readers.read(cursors).await? else { return Ok(runs) };
-        let booked_until = readings.get(&books.id).copied().unwrap_or(now).min(now);
+        let now = question.now;
+        let Some((books, booked_until)) = self.books(cluster, now).await? else { return Ok(runs) };
         let unbooked = Window { start: booked_until - Slot::LENGTH, end: now };
         let mut remarks = Vec::new();
         let reported = match self.is_over(cluster, &runs, unbooked).await {
@@ -165,13 +161,12 @@ impl Receipts {
         };
         let mut all = self.candidates(cluster, question, &reported).await?;
         for run in &reported {
-            let mut new = Sighted::reported(run, cluster, &books, zone);
-            new.follow(run, zone, now);
-            let is_stored = all.iter().any(|other| other.start == new.unit.started_at_ts);
-            all.retain(|other| other.start != new.unit.started_at_ts);
+            let new = Sighted::reported(run, cluster, &books, now);
+            let is_stored = all.iter().any(|other| other.start == new.record.start);
+            all.retain(|other| other.start != new.record.start);
             all.push(new.candidate());
             match runs.iter_mut().find(|known| known.is(run)) {
-                Some(known) => known.follow(run, zone, now),
+                Some(known) => known.follow(run, now),
                 // The books have it and hide it, as when an enhancer has moved it to another project.
                 None if is_stored => {}
                 None if self.may_see(question.viewer, books.id, run).await? => runs.push(new),
@@ -179,11 +174,9 @@ impl Receipts {
             }
         }
         if let Some(run) = runs.first() {
-            all.extend(
-                self.neighbours(cluster, Question { job: &run.unit.uuid, ..question }).await?,
-            );
+            all.extend(self.neighbours(cluster, Question { job: run.job_id(), ..question }).await?);
         }
-        runs.sort_by_key(|run| run.unit.started_at_ts);
+        runs.sort_by_key(|run| run.record.start);
         for run in runs.iter_mut().rev().take(TRACED_RUNS) {
             run.site = Some(cluster.site.clone());
             let Some((window, step)) = steps(run, question.detail, unbooked) else { continue };
@@ -206,6 +199,21 @@ impl Receipts {
         Ok(runs)
     }
 
+    /// A cluster's, if it has any, and how far their readings reach.
+    pub(super) async fn books(
+        &self,
+        cluster: &Cluster,
+        now: Millis,
+    ) -> Result<Option<(ClusterCursor, Millis)>> {
+        let name = cluster.id.clone();
+        let read = move |db: &rusqlite::Connection| {
+            let Some(books) = cursors::find_cluster(db, &name)? else { return Ok(None) };
+            let until = cursors::readings_until(db)?.get(&books.id).copied();
+            Ok(Some((books, until.unwrap_or(now).min(now))))
+        };
+        self.readers.read(read).await
+    }
+
     /// Whether the books have all there is. A job can be requeued, and its id reused, at any time.
     async fn is_over(&self, cluster: &Cluster, runs: &[Sighted], unbooked: Window) -> bool {
         let Some(last) = runs.last().filter(|_| runs.iter().all(|run| run.is_settled)) else {
@@ -213,8 +221,7 @@ impl Receipts {
         };
         for updater in &cluster.updaters {
             let recent = self.trace(updater, last, unbooked, unbooked.length() + SECOND).await;
-            if recent.iter().flatten().any(|trace| Some(trace.key.started) > last.unit.ended_at_ts)
-            {
+            if recent.iter().flatten().any(|trace| Some(trace.key.started) > last.record.end) {
                 return false;
             }
         }
@@ -228,7 +235,7 @@ impl Receipts {
         question: Question<'_>,
         stored: &[Sighted],
     ) -> Result<Vec<Run>> {
-        let open = stored.iter().filter(|run| !run.is_settled).map(|run| run.unit.started_at_ts);
+        let open = stored.iter().filter(|run| !run.is_settled).map(|run| run.record.start);
         let read_until = books.read_until.unwrap_or(books.since).min(question.now);
         let since = timestamp(open.fold(read_until - Slot::LENGTH, Millis::min));
         let (cluster, job) = (cluster.clone(), question.job.to_owned());
@@ -294,7 +301,7 @@ impl Receipts {
         window: Window,
         step: Millis,
     ) -> Result<Vec<Trace>> {
-        let (updater, id, alias) = (updater.clone(), run.unit.uuid.clone(), run.alias.clone());
+        let (updater, id, alias) = (updater.clone(), run.job_id().to_owned(), run.alias.clone());
         in_turn(&self.engines, move || {
             let ids: Vec<&str> = [Some(&*id), alias.as_deref()].into_iter().flatten().collect();
             Client::new(updater.web.client(DEADLINE)?).traces(&ids, window, step)
@@ -305,7 +312,7 @@ impl Receipts {
 
 /// The time to ask the engine about and its steps, if there is anything to learn.
 fn steps(run: &Sighted, detail: Detail, unbooked: Window) -> Option<(Window, Millis)> {
-    let (now, nodes) = (unbooked.end, run.unit.allocation.nodes.max(1));
+    let (now, nodes) = (unbooked.end, run.record.held.nodes.max(1));
     let life = run.life(now);
     let whole = Window { start: life.start.min(now) - SECOND, end: now.min(life.end + TOLERANCE) };
     match detail {

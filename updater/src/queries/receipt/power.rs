@@ -4,9 +4,10 @@ use joulebook_common::source::Component;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
+use super::node_series::NodeSeries;
 use crate::accounting::{Counter, Counters, Millis, Slot, SlotEnergy, Window, millijoules};
-use crate::queries::node_series::NodeSeries;
-use crate::queries::{Explanation, Unit};
+use crate::queries::Explanation;
+use crate::queries::runs::Record;
 use crate::store::factors::{Kind, Status};
 use crate::tsdb::Trace;
 
@@ -51,7 +52,7 @@ impl PowerPoint {
 }
 
 pub(super) fn curve(run: &Explanation, nodes: &[NodeSeries], traces: &[Trace]) -> Vec<PowerPoint> {
-    let has_gpus = run.unit.metrics.contains_key("total_gpu_energy_usage_kwh");
+    let has_gpus = run.unit.metrics.has("total_gpu_energy_usage_kwh");
     let provider = run.unit.footprint.emissions_provider.as_ref();
     let point = |(time, energy): (Window, Option<SlotEnergy>)| {
         let slot = Slot::containing(time.start + time.length() / 2).start();
@@ -117,13 +118,13 @@ fn by_reading(nodes: &[NodeSeries], traces: &[Trace]) -> Stretches {
     stretches
 }
 
-pub(super) fn samples(unit: &Unit, nodes: &[NodeSeries], traces: &[Trace]) -> Vec<NodeSample> {
+pub(super) fn samples(run: &Record, nodes: &[NodeSeries], traces: &[Trace]) -> Vec<NodeSample> {
     let mut samples = Vec::new();
     for node in nodes {
         let blank = |time: Window| NodeSample {
-            cluster_id: unit.cluster_id.clone(),
-            uuid: unit.uuid.clone(),
-            started_at_ts: unit.started_at_ts,
+            cluster_id: run.books.name.clone(),
+            uuid: run.details.job_id.clone(),
+            started_at_ts: run.start,
             hostname: node.ledger.hostname.clone(),
             start_ts: time.start,
             end_ts: time.end,

@@ -10,20 +10,19 @@ use joulebook_exporter::node::Snapshot;
 use rusqlite::Connection;
 
 use super::Receipts;
+use super::node_series::{self, NodeSeries};
 use super::sighted::Sighted;
 use crate::accounting::join::{Join, Sighting, TOLERANCE, join};
 use crate::accounting::{
     Counter, LedgerKey, MINUTE, Millis, SeriesKey, SeriesReading, Slot, Window, timestamp,
 };
 use crate::config::Cluster;
-use crate::queries::explain::working;
-use crate::queries::figures::LAUNCH_SLACK;
-use crate::queries::node_series::{self, NodeSeries};
-use crate::queries::units::Reader;
+use crate::queries::runs::{LAUNCH_SLACK, Reader};
+use crate::queries::units::Builder;
 use crate::queries::{BadRequest, Unit};
 use crate::sources::gridengine;
 use crate::sources::{Allocation, Run};
-use crate::store::cursors::{self, ClusterCursor};
+use crate::store::cursors::ClusterCursor;
 use crate::tsdb::Trace;
 
 /// The engine is asked for what the books lack in about so many steps.
@@ -52,12 +51,7 @@ impl Receipts {
     pub async fn of_unlogged(&self, cluster: Option<&str>, told: Unlogged) -> Result<Option<Unit>> {
         let (cluster, now) =
             (self.grid_engine(cluster)?.clone(), Timestamp::now().as_millisecond());
-        let name = cluster.id.clone();
-        let cursors = move |db: &Connection| {
-            Ok((cursors::find_cluster(db, &name)?, cursors::readings_until(db)?))
-        };
-        let (Some(books), readings) = self.readers.read(cursors).await? else { return Ok(None) };
-        let booked_until = readings.get(&books.id).copied().unwrap_or(now).min(now);
+        let Some((books, booked_until)) = self.books(&cluster, now).await? else { return Ok(None) };
         let unbooked = (booked_until - Slot::LENGTH).max(told.start.unwrap_or(0) - MINUTE).min(now);
         let (window, mut traces) = (Window { start: unbooked, end: now }, Vec::new());
         if !told.is_all_in_the_snapshot() {
@@ -114,9 +108,7 @@ impl Unlogged {
             allocation: Allocation { nodes: 1, cpus: self.hosts, ..Allocation::default() },
             ..Run::default()
         };
-        let mut sighted = Sighted::reported(&run, cluster, books, &TimeZone::UTC);
-        sighted.follow(&run, &TimeZone::UTC, end);
-        sighted
+        Sighted::reported(&run, cluster, books, end)
     }
 
     fn figures(
@@ -147,8 +139,9 @@ impl Unlogged {
             time.end > start && matches!(join(sighting, &run), Join::Run(_))
         });
         let mut reader = Reader::new(db)?;
-        reader.site = sighted.site;
-        let mut unit = working(&mut reader, &sighted.record, sighted.unit, &nodes)?.0.unit;
+        reader.factors.site = sighted.site;
+        let run = reader.work_out(sighted.record, node_series::counted(&nodes, Some(end)))?;
+        let mut unit = Builder::new(db, &TimeZone::UTC)?.unit(&mut reader, &run)?;
         let seen = unit.allocation.nodes.max(1);
         let share = f64::from(seen) / f64::from(seen.max(self.hosts));
         (unit.coverage, unit.measured_coverage) =

@@ -25,6 +25,7 @@ pub use timeline::{EnergyRow, FactorRow, Timeline, energy, factors};
 pub use top::{Rank, top, top_jobs};
 
 use self::gather::Gathered;
+use super::runs::Reader;
 use crate::access::Viewer;
 use crate::accounting::Window;
 pub use crate::rollups::Step;
@@ -51,10 +52,11 @@ pub struct Report {
 pub fn usage(db: &Connection, viewer: &Viewer, question: &Question) -> Result<Report> {
     let _snapshot = db.unchecked_transaction()?;
     let gathered = Gathered::of(db, viewer, question)?;
+    let mut reader = Reader::with_details(db)?;
     let mut all = Vec::with_capacity(gathered.cells.len());
     for (group, mut rows) in gathered.rows(question) {
         if let Some((_, run)) = group.label.run {
-            row::name_run(db, run, &mut rows)?;
+            row::name_run(&mut reader, run, &mut rows)?;
         }
         all.append(&mut rows);
     }

@@ -2,16 +2,16 @@
 
 use std::collections::BTreeMap;
 
-use anyhow::{Context, Result};
-use rusqlite::Connection;
+use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
 use super::By;
 use super::tally::Cell;
 use crate::accounting::HOUR;
-use crate::queries::records;
+use crate::queries::runs::{Reader, Record};
 use crate::rollups::measures::{MICROGRAMS, MILLIJOULES, MONEY, Measure, Measures};
 use crate::rollups::sums::{RESOURCES, Sums, Total};
+use crate::tariffs::Field;
 
 /// What some runs used inside a period. What none of them has is absent.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, utoipa::ToSchema)]
@@ -191,18 +191,18 @@ impl Row {
     }
 }
 
-/// Says in a run's rows which run it is.
-pub(super) fn name_run(db: &Connection, run: i64, rows: &mut [Row]) -> Result<()> {
-    let (_, unit) = records::one(db, run)?.context("the run is gone")?;
+/// Says in a run's rows which run it is. `reader` must be one with details.
+pub(super) fn name_run(reader: &mut Reader, run: i64, rows: &mut [Row]) -> Result<()> {
+    let Record { books, subject, details, start, end, .. } = reader.one(run)?.record;
     for row in rows {
-        row.set(&By::Cluster, &unit.cluster_id);
-        row.set(&By::Project, &unit.project);
-        row.set(&By::User, &unit.username);
-        row.set(&By::Partition, &unit.tags.partition);
-        row.set(&By::State, By::state_of(&unit.state));
-        (row.uuid, row.display_id) = (Some(unit.uuid.clone()), unit.display_id.clone());
-        row.name = Some(unit.name.clone());
-        (row.started_at_ts, row.ended_at_ts) = (Some(unit.started_at_ts), unit.ended_at_ts);
+        row.set(&By::Cluster, &books.name);
+        row.set(&By::Project, subject.get(Field::Account));
+        row.set(&By::User, &details.user);
+        row.set(&By::Partition, subject.get(Field::Partition));
+        row.set(&By::State, By::state_of(subject.get(Field::State)));
+        (row.uuid, row.display_id) = (Some(details.job_id.clone()), details.display_id.clone());
+        row.name = Some(details.name.clone());
+        (row.started_at_ts, row.ended_at_ts) = (Some(start), end);
     }
     Ok(())
 }

@@ -8,7 +8,7 @@ use super::question::COLUMNS;
 use super::{By, Question};
 use crate::access::{Sight, Viewer};
 use crate::accounting::Window;
-use crate::queries::filter::{self, CLUSTERS, NAMED, STATES};
+use crate::queries::listing::filter::{self, CLUSTERS, NAMED, STATES};
 use crate::rollups::sums::Key;
 use crate::store::Select;
 

@@ -13,7 +13,7 @@ use super::sieve::Sieve;
 use super::{By, MAX_ROWS, Question, too_many_rows};
 use crate::accounting::{Millis, Window};
 use crate::queries::Per;
-use crate::queries::rates::Names;
+use crate::queries::runs::Names;
 use crate::rollups::cover::Piece;
 use crate::rollups::measures::Measures;
 use crate::rollups::profile::Profile;

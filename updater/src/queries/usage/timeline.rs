@@ -13,7 +13,7 @@ use utoipa::ToSchema;
 use super::{MAX_ROWS, Step, too_many_rows};
 use crate::access::Viewer;
 use crate::accounting::{HOUR, Millis, Slot, Window, kilowatt_hours};
-use crate::queries::rates::RateBook;
+use crate::queries::profiles::RateBook;
 use crate::queries::reconcile::ledgers_by_cluster;
 use crate::rollups::Steps;
 use crate::rollups::profile::Rates;

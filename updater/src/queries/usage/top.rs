@@ -13,6 +13,7 @@ use super::{Question, Report, Row, ceilings};
 use crate::access::Viewer;
 use crate::queries::BadRequest;
 use crate::queries::profiles::Chosen;
+use crate::queries::runs::Reader;
 
 /// Until so many runs are ranked, each is worked out.
 const COUNTED_EXACTLY: usize = 1000;
@@ -123,8 +124,9 @@ pub fn top_jobs(
     work_out(batch, &mut ranking)?;
 
     let ((best, left_out), mut rows) = (ranking.finish(), Vec::new());
+    let mut reader = Reader::with_details(db)?;
     for (run, mut own) in best {
-        name_run(db, run, &mut own)?;
+        name_run(&mut reader, run, &mut own)?;
         rows.append(&mut own);
     }
     Ok(Report {

@@ -147,3 +147,64 @@ fn a_statement_counts_each_run_by_the_one_carbon_provider_that_its_unit_has() {
     assert_eq!(grams, [Some(2000.0), Some(200.0)]);
     assert_eq!(books.try_close("02", true).unwrap()[0].emissions_gms, Some(2200.0));
 }
+
+#[test]
+fn a_month_from_before_the_books_and_all_their_runs_is_not_closed() {
+    let mut books = at_cost_and_by_the_core();
+    let close_first = |books: &Books, month: &str| {
+        let (config, month) = (books.config(), month.parse().unwrap());
+        let request = Request { month, force: true, first: true, dry_run: false };
+        close(&config, &config.sites[0], request, books.now).map(|closing| closing.statements.len())
+    };
+    let refusal = close_first(&books, "2025-12").unwrap_err().to_string();
+    assert_eq!(refusal, "the books begin in 2026-01, so 2025-12 cannot be closed");
+    books.add(&[run(1, "lab", at("01-01T00:00") - 2 * HOUR, 1)]);
+    books.update(books.now);
+    assert!(close_first(&books, "2025-11").is_err());
+    assert_eq!(close_first(&books, "2025-12").unwrap(), 1);
+}
+
+#[test]
+fn only_the_draft_of_the_next_month_to_close_has_earlier_months_lines() {
+    let mut books = at_cost_and_by_the_core();
+    books.try_close("01", false).unwrap();
+    books.update(at("03-02T00:00"));
+    let starts = ["01-31T12:00", "02-10T12:00", "03-01T12:00"];
+    books.add(&[1, 2, 3].map(|id| run(id, "lab", at(starts[id as usize - 1]), 10)));
+    let draft = |month: &str| {
+        let draft =
+            crate::statements::draft(&books.db(), &books.config().sites[0], month.parse().unwrap());
+        lines(&draft.unwrap().statements[0].0)
+    };
+    let line = |month| format!("{month} core_hour standard 2.05");
+    assert_eq!(draft("2026-02"), ["2026-02", "2026-01"].map(line));
+    assert_eq!(draft("2026-03"), [line("2026-03")]);
+}
+
+#[test]
+fn a_statement_has_the_energy_that_was_counted_under_a_runs_other_id() {
+    let books = at_cost_and_by_the_core();
+    let job = Run { alias: Some("2".into()), ..run(1, "lab", at("01-31T12:00"), 2) };
+    books.add_measured(&job, 4.0);
+    books.measure(&run(2, "lab", at("01-31T12:00"), 2), "n1", 8.0);
+    assert_eq!(books.units()["1"].energy_kwh(), Some(15.0));
+    let statement = books.try_close("01", false).unwrap().remove(0);
+    assert_eq!((statement.energy_kwh, statement.lines[1].reason.rate), (Some(15.0), Some(0.8)));
+    assert_eq!(statement.price_providers, ["fixed (fixed in the configuration)"]);
+}
+
+#[test]
+fn one_node_under_two_names_does_not_pass_for_a_runs_two() {
+    let books = at_cost_and_by_the_core();
+    let mut job = Run { nodes: Hostlist::new("n[1-2]"), ..run(1, "lab", at("01-31T12:00"), 2) };
+    job.allocation.nodes = 2;
+    books.add(std::slice::from_ref(&job));
+    for (host, start) in [("n1", "01-31T12:00"), ("n1.example.org", "01-31T13:00")] {
+        books.measure(&run(1, "lab", at(start), 1), host, 1.0);
+    }
+    assert_eq!(books.units()["1"].coverage, 0.5);
+    assert_eq!(
+        books.dry_run("01").statements[0].notes[0].item,
+        crate::tariffs::Item::PartialEnergy
+    );
+}

@@ -1,6 +1,7 @@
 //! Billing on a real database, kept by the real update under simulated time.
 
 mod closing;
+mod estimates;
 mod history;
 mod recomputing;
 mod tariffs;
@@ -18,7 +19,7 @@ use rusqlite::Connection;
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
-use super::{Request, Statement, close};
+use super::{Closing, Request, Statement, close};
 use crate::access::Viewer;
 use crate::accounting::{
     Changes, Counter, HOUR, LedgerKey, Millis, SeriesChange, SeriesKey, SlotEnergy, Window,
@@ -125,10 +126,16 @@ impl Books {
 
     /// Books more of a run's energy, spread evenly over it.
     fn measure(&self, run: &Run, hostname: &str, kwh: f64) {
+        self.count(run, hostname, Source::Rapl, kwh);
+    }
+
+    /// All its cores are busy.
+    fn count(&self, run: &Run, hostname: &str, source: Source, kwh: f64) {
         let (start, end) = (run.start.as_millisecond(), run.end.unwrap().as_millisecond());
         let mut change = SeriesChange { read_until: end, ended: true, ..<_>::default() };
-        change.counters.add(Counter::Energy(Source::Rapl), millijoules(kwh));
-        change.counters.add(Counter::Accounted(Source::Rapl), end - start);
+        change.counters.add(Counter::Energy(source), millijoules(kwh));
+        change.counters.add(Counter::Accounted(source), end - start);
+        change.counters.add(Counter::Cpu, i64::from(run.allocation.cpus) * (end - start));
         let slots = Window { start, end }.spread(millijoules(kwh), start - 1);
         change.slots = slots.map(|(slot, host)| (slot, SlotEnergy { host, gpu: 0 })).collect();
         let (job_id, cgroup_host) = (run.id.clone(), String::new());
@@ -163,6 +170,12 @@ impl Books {
         let (config, month) = (self.config(), format!("2026-{month}").parse()?);
         let request = Request { month, force, first: false, dry_run: false };
         Ok(close(&config, &config.sites[0], request, self.now)?.statements)
+    }
+
+    fn dry_run(&self, month: &str) -> Closing {
+        let (config, month) = (self.config(), format!("2026-{month}").parse().unwrap());
+        let request = Request { month, force: false, first: false, dry_run: true };
+        close(&config, &config.sites[0], request, self.now).unwrap()
     }
 
     fn refusal(&self, month: &str, force: bool) -> String {

@@ -100,3 +100,32 @@ fn a_tariff_that_would_mislead_is_refused() {
     books.settings["sites"] = json!([]);
     assert!(books.try_config().unwrap_err().to_string().contains("needs a currency"));
 }
+
+#[test]
+fn closing_warns_of_a_rule_that_fits_no_run() {
+    let books = Books::new(json!([{"rules": [
+        {"core_hour": 1},
+        {"partition": "cpus", "core_hour": 2},
+        {"account": "lab", "core_hour": 3},
+        {"qos": "low", "free": true},
+    ]}]));
+    books.add(&[run(1, "lab", at("01-30T12:00"), 1)]);
+    assert_eq!(
+        books.dry_run("01").warnings[1..],
+        [
+            r#"the rule "partition cpus" fits no run of 2026-01: their `partition` is "cpu""#,
+            r#"the rule "qos low" fits no run of 2026-01: none has a `qos`"#,
+        ]
+    );
+}
+
+#[test]
+fn a_runs_charges_have_the_electricity_from_before_its_first_tariff() {
+    let books = Books::new(json!([{"from": "2026-01-31", "rules": [{"core_hour": 1}]}]));
+    books.add_measured(&run(1, "lab", at("01-30T23:00"), 2), 4.0);
+    books.add_measured(&run(2, "lab", at("01-30T12:00"), 2), 4.0);
+    let parts =
+        |unit: &Unit| Vec::from_iter(unit.charges.iter().map(|of| (of.reason.item, of.amount)));
+    let expected = vec![(Item::CoreHour, Some(10.0)), (Item::Electricity, Some(2.0))];
+    assert_eq!(Vec::from_iter(books.units().values().map(parts)), [expected, Vec::new()]);
+}

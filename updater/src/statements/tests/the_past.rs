@@ -130,9 +130,6 @@ fn a_run_that_a_rule_makes_free_stays_free_whatever_an_enhancer_charges() {
 
 #[test]
 fn closing_a_month_in_which_the_books_begin_says_so() {
-    let books = Books::new(json!([]));
-    let (config, month) = (books.config(), "2026-01".parse().unwrap());
-    let request = Request { month, force: false, first: false, dry_run: true };
-    let warnings = close(&config, &config.sites[0], request, books.now).unwrap().warnings;
+    let warnings = Books::new(json!([])).dry_run("01").warnings;
     assert!(warnings[0].contains("begin at 2026-01-30T01:00:00+01:00"), "{warnings:?}");
 }

@@ -285,11 +285,11 @@ fn check_all_time(books: &Books, known: &BTreeMap<(String, Millis), Unit>) {
     let groups = grouped(known.values(), |unit| (unit.username.clone(), unit.project.clone()));
     assert_eq!(rows.len(), groups.len());
     for (row, units) in rows.iter().zip(groups) {
-        for (field, values) in units.iter().flat_map(|unit| &unit.metrics).chain(&row.metrics) {
-            for name in values.keys().filter(|name| *name != "tariff") {
-                let found = row.metrics.get(field).and_then(|values| values.get(name));
-                assert_near((field, name, found), (field, name, merged(&units, field, name)));
-            }
+        let own = units.iter().flat_map(|unit| unit.metrics.iter().map(|of| (of.0, of.1)));
+        let summed = row.metrics.iter().flat_map(|of| of.1.keys().map(|name| (&**of.0, &**name)));
+        for (field, name) in own.chain(summed).filter(|of| of.1 != "tariff") {
+            let found = row.metrics.get(field).and_then(|values| values.get(name));
+            assert_near((field, name, found), (field, name, merged(&units, field, name)));
         }
     }
 }

@@ -2,34 +2,15 @@
 
 use std::collections::BTreeMap;
 
-use serde::de::{IgnoredAny, MapAccess, Visitor};
-use serde::{Deserialize, Deserializer, Serialize};
-use strum::IntoEnumIterator;
-use utoipa::openapi::{ObjectBuilder, RefOr, Schema};
-use utoipa::{PartialSchema, ToSchema};
+use joulebook_common::hostlist::Hostlist;
+use serde::{Deserialize, Serialize, Serializer};
+use utoipa::ToSchema;
 
-use super::Basis;
-use super::charges::Charge;
-use super::enhanced::Enhancement;
 use super::footprint::Footprint;
-use crate::accounting::Held;
+use super::{Charge, Enhancement, Metrics};
+use crate::pricing::Factor;
+use crate::queries::Basis;
 use crate::sampling::Field;
-use crate::store::factors::Factor;
-
-/// Numbers by sub-name, such as `total`.
-pub type MetricMap = BTreeMap<String, f64>;
-
-/// The schema of [`Unit::metrics`].
-pub struct Metrics;
-
-impl ToSchema for Metrics {}
-
-impl PartialSchema for Metrics {
-    fn schema() -> RefOr<Schema> {
-        let names = Field::iter().map(Field::name).chain(["total_time_seconds", "total_cost"]);
-        names.fold(ObjectBuilder::new(), |all, name| all.property(name, MetricMap::schema())).into()
-    }
-}
 
 /// As in CEEMS, what is empty or unknown is left out, and `*_ts` are Unix milliseconds.
 #[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
@@ -59,13 +40,14 @@ pub struct Unit {
     pub state: String,
     pub allocation: Allocation,
     /// CEEMS's maps by their query names, such as `total_cpu_energy_usage_kwh`, and `total_cost`.
-    #[serde(flatten, deserialize_with = "read_metrics")]
-    #[schema(value_type = Metrics)]
-    pub metrics: BTreeMap<String, MetricMap>,
+    #[serde(flatten)]
+    pub metrics: Metrics,
     pub tags: Tags,
 
     #[serde(skip_serializing_if = "Option::is_none")]
     pub display_id: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub time_limit_seconds: Option<i64>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub currency: Option<String>,
     /// Host and GPUs, by the headline provider.
@@ -107,12 +89,6 @@ pub struct Unit {
     /// Its end, or the last news of it.
     #[serde(skip)]
     pub counted_until: i64,
-    /// Whether any of its energy is from the exporters' counters.
-    #[serde(skip)]
-    pub has_readings: bool,
-    /// Grams for a kilowatt-hour with PUE, where CEEMS or a query gave the emissions.
-    #[serde(skip)]
-    pub own_intensity: Option<f64>,
     /// Whether the run is over, and no more readings or enhancers are awaited.
     pub settled: bool,
     /// The scheduler says that it runs, but none of its nodes holds it.
@@ -145,26 +121,57 @@ pub struct Tags {
     pub exit_code: String,
     pub nodelist: String,
     /// The nodes as a regular expression.
-    pub nodelistexp: String,
+    #[schema(value_type = String)]
+    pub nodelistexp: NodePattern,
     pub workdir: String,
 }
 
-impl Allocation {
-    pub(super) fn held(&self) -> Held {
-        let Self { nodes, cpus, gpus, mem, .. } = *self;
-        Held {
-            nodes,
-            cpus,
-            gpus,
-            memory_bytes: Some(mem).filter(|&bytes| bytes > 0),
-            ..Held::default()
+/// A wide run's is long and seldom asked for, so it is made only when it is written.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(from = "String")]
+pub enum NodePattern {
+    Of(Hostlist),
+    Written(String),
+}
+
+impl Default for NodePattern {
+    fn default() -> Self {
+        Self::Written(String::new())
+    }
+}
+
+impl From<String> for NodePattern {
+    fn from(text: String) -> Self {
+        Self::Written(text)
+    }
+}
+
+impl Serialize for NodePattern {
+    fn serialize<S: Serializer>(&self, out: S) -> Result<S::Ok, S::Error> {
+        match self {
+            Self::Of(nodes) => out.serialize_str(&as_regex(nodes)),
+            Self::Written(text) => out.serialize_str(text),
         }
     }
 }
 
+/// `regex::escape` would also escape the hyphens that most names have.
+fn as_regex(nodes: &Hostlist) -> String {
+    let mut regex = String::new();
+    for name in nodes.names() {
+        for letter in name.chars() {
+            regex.extend(r"\.+*?()|[]{}^$".contains(letter).then_some('\\'));
+            regex.push(letter);
+        }
+        regex.push('|');
+    }
+    regex.pop();
+    regex
+}
+
 impl Unit {
     pub fn metric(&self, name: &str, sub_name: &str) -> Option<f64> {
-        self.metrics.get(name)?.get(sub_name).copied()
+        self.metrics.get(name, sub_name)
     }
 
     /// Without the words that Slurm adds, such as who cancelled it.
@@ -174,51 +181,6 @@ impl Unit {
 
     /// Host and GPUs, with PUE.
     pub fn energy_kwh(&self) -> Option<f64> {
-        let parts = ["total_cpu_energy_usage_kwh", "total_gpu_energy_usage_kwh"];
-        parts.into_iter().filter_map(|name| self.metric(name, "total")).reduce(|a, b| a + b)
+        Field::ENERGY.iter().filter_map(|of| self.metric(of.name(), "total")).reduce(|a, b| a + b)
     }
-
-    /// An empty map is left out.
-    pub(super) fn set<K: Into<String>>(
-        &mut self,
-        name: &str,
-        values: impl IntoIterator<Item = (K, f64)>,
-    ) {
-        let values = values.into_iter().filter(|(_, value)| value.is_finite());
-        // Collecting would first sort them in a list.
-        let mut map = MetricMap::new();
-        map.extend(values.map(|(key, value)| (key.into(), value)));
-        if !map.is_empty() {
-            self.metrics.insert(name.to_owned(), map);
-        }
-    }
-}
-
-/// It is offered every field that is not the unit's own, and takes CEEMS's maps.
-fn read_metrics<'de, D: Deserializer<'de>>(
-    json: D,
-) -> Result<BTreeMap<String, MetricMap>, D::Error> {
-    struct Maps;
-
-    impl<'de> Visitor<'de> for Maps {
-        type Value = BTreeMap<String, MetricMap>;
-
-        fn expecting(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {
-            out.write_str("a unit")
-        }
-
-        fn visit_map<A: MapAccess<'de>>(self, mut fields: A) -> Result<Self::Value, A::Error> {
-            let mut maps = BTreeMap::new();
-            while let Some(name) = fields.next_key::<String>()? {
-                if ["total_", "avg_", "min_", "max_"].iter().any(|kind| name.starts_with(kind)) {
-                    maps.insert(name, fields.next_value()?);
-                } else {
-                    fields.next_value::<IgnoredAny>()?;
-                }
-            }
-            Ok(maps)
-        }
-    }
-
-    json.deserialize_map(Maps)
 }

@@ -2,15 +2,11 @@
 
 use std::collections::BTreeMap;
 
-use anyhow::Result;
-use rusqlite::Connection;
 use serde::{Deserialize, Serialize};
 
 use super::Unit;
-use super::node_series::NodeSeries;
 use crate::enhancers::CUSTOM_PREFIX;
 use crate::sources::Custom;
-use crate::store::custom;
 
 /// What is unknown of the whole is absent here.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, utoipa::ToSchema)]
@@ -45,36 +41,20 @@ impl Per {
         custom.get(name)?.as_f64().filter(|amount| *amount >= 0.0)
     }
 
-    pub(super) fn share(whole: Option<f64>, amount: f64) -> Option<f64> {
+    pub(in crate::queries) fn share(whole: Option<f64>, amount: f64) -> Option<f64> {
         Some(whole? / amount).filter(|share| share.is_finite())
     }
 
-    pub(super) fn if_any(self) -> Option<Self> {
+    pub(in crate::queries) fn if_any(self) -> Option<Self> {
         (self != Self::default()).then_some(self)
     }
-}
 
-/// For each of a unit's metrics. Call it once the unit has its other figures.
-pub(super) fn of_each_metric(unit: &Unit) -> BTreeMap<String, Per> {
-    let names = unit.enhancement.custom.keys();
-    names
-        .filter(|name| !name.starts_with(CUSTOM_PREFIX))
-        .filter_map(|name| Some((name.clone(), Per::of(unit, name)?)))
-        .collect()
-}
-
-/// Makes a unit's metrics as fresh as its energy, which is that of `nodes`.
-pub(super) fn bring_up_to(
-    db: &Connection,
-    run: i64,
-    unit: &mut Unit,
-    nodes: &[NodeSeries],
-) -> Result<()> {
-    let mut totals = BTreeMap::<String, f64>::new();
-    for (name, total) in nodes.iter().flat_map(|node| &node.recorded) {
-        *totals.entry(name.clone()).or_default() += total;
+    /// Call it once the unit has its other figures.
+    pub(in crate::queries) fn of_each_metric(unit: &Unit) -> BTreeMap<String, Self> {
+        let names = unit.enhancement.custom.keys();
+        names
+            .filter(|name| !name.starts_with(CUSTOM_PREFIX))
+            .filter_map(|name| Some((name.clone(), Self::of(unit, name)?)))
+            .collect()
     }
-    unit.enhancement.custom.extend(custom::with_recorded(db, run, totals)?.0);
-    unit.per = of_each_metric(unit);
-    Ok(())
 }

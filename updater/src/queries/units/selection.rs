@@ -8,8 +8,9 @@ use serde::Serialize;
 use serde_json::Value;
 
 use super::Unit;
-use super::usage::{By, METRIC_PREFIX};
 use crate::enhancers::CUSTOM_PREFIX;
+use crate::queries::Basis;
+use crate::queries::usage::{By, METRIC_PREFIX};
 
 type Get = fn(&Unit) -> &str;
 
@@ -118,7 +119,7 @@ impl Sums {
         let hours = |name| unit.metric("total_time_seconds", name).unwrap_or_default() / 3600.0;
         self.runs += 1;
         self.runs_without_energy += u64::from(unit.basis.is_none());
-        self.runs_modelled += u64::from(unit.basis.is_some_and(super::Basis::is_estimate));
+        self.runs_modelled += u64::from(unit.basis.is_some_and(Basis::is_estimate));
         self.runs_provisional += u64::from(unit.footprint.provisional);
         self.market_based_emissions_gms =
             add(self.market_based_emissions_gms, unit.footprint.market_based_emissions_gms);

@@ -6,8 +6,9 @@ use rusqlite::Connection;
 use rusqlite::types::ValueRef;
 use serde::Serialize;
 
-use super::{Unit, records};
 use crate::access::Viewer;
+use crate::queries::units::local_time;
+use crate::queries::{Basis, Unit};
 use crate::store::Select;
 
 /// A field's value, as a unit's JSON has it.
@@ -18,7 +19,7 @@ pub enum Cell<'a> {
     Integer(i64),
     Number(f64),
     Flag(bool),
-    Basis(super::Basis),
+    Basis(Basis),
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -110,7 +111,7 @@ impl RecordFields {
                     (ValueRef::Null, Form::End) => take(place, Some(Cell::Text("Unknown"))),
                     (ValueRef::Null, _) => take(place, None),
                     (ValueRef::Integer(time), Form::Time | Form::End) => {
-                        take(place, Some(Cell::Text(&records::local_time(time, zone))))
+                        take(place, Some(Cell::Text(&local_time(time, zone))))
                     }
                     (ValueRef::Integer(number), _) => take(place, Some(Cell::Integer(number))),
                     (text, _) => take(place, Some(Cell::Text(text.as_str()?))),

@@ -4,9 +4,9 @@ use anyhow::Result;
 use rusqlite::Connection;
 use serde_json::json;
 
-use super::stats::has_expired;
 use crate::access::Viewer;
 use crate::accounting::{Millis, Window};
+use crate::queries::stats::has_expired;
 use crate::store::Select;
 
 /// An empty list leaves nothing out.
@@ -41,10 +41,10 @@ pub enum When {
 /// A project with more has runs enough among the latest of all.
 const FEW_USERS: usize = 100;
 
-pub(super) const NAMED: &str = "SELECT names.id FROM json_each(?) CROSS JOIN names ON text = value";
-pub(super) const CLUSTERS: &str =
+pub const NAMED: &str = "SELECT names.id FROM json_each(?) CROSS JOIN names ON text = value";
+pub const CLUSTERS: &str =
     "SELECT clusters.id FROM json_each(?) CROSS JOIN clusters ON name = value";
-pub(super) const STATES: &str = "SELECT names.id FROM json_each(?) CROSS JOIN names
+pub const STATES: &str = "SELECT names.id FROM json_each(?) CROSS JOIN names
     ON substr(text || ' ', 1, length(value) + 1) = value || ' ' COLLATE NOCASE";
 const TASKS: &str = r#"
     UNION SELECT runs.id FROM json_each(?1) CROSS JOIN runs ON display_id = value
@@ -148,7 +148,7 @@ fn of_users(db: &Connection, ids: &str) -> Result<String> {
 }
 
 /// The ids that `sql` finds for `texts`.
-pub(super) fn ids(db: &Connection, sql: &str, texts: &[String]) -> Result<Vec<i64>> {
+pub fn ids(db: &Connection, sql: &str, texts: &[String]) -> Result<Vec<i64>> {
     db.all(sql, [json!(texts).to_string()], |row| row.get(0))
 }
 

@@ -1,13 +1,14 @@
-//! Factors, tariffs and names, read as sums of many runs ask for them.
+//! Factors and tariffs, read as sums of many runs ask for them.
 
 use std::collections::hash_map::Entry;
 use std::rc::Rc;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use rusqlite::Connection;
 
 use crate::accounting::Slot;
 use crate::pricing::Kind;
+use crate::queries::runs::Names;
 use crate::rollups::Map;
 use crate::rollups::measures::{Measure, Measures};
 use crate::rollups::profile::{Intensity, Price, Rates, Tariffs};
@@ -16,36 +17,10 @@ use crate::store::{Select, tariffs};
 
 /// Days whose factors are kept at hand.
 const CACHED_DAYS: usize = 400;
-const NAMES_AT_ONCE: u32 = 16;
 
-pub(super) struct Names<'a> {
+pub struct RateBook<'a> {
     db: &'a Connection,
-    known: Map<u32, Rc<str>>,
-}
-
-impl<'a> Names<'a> {
-    pub fn new(db: &'a Connection) -> Self {
-        Self { db, known: Map::default() }
-    }
-
-    pub fn get(&mut self, id: u32) -> Result<Rc<str>> {
-        if let Some(known) = self.known.get(&id) {
-            return Ok(known.clone());
-        }
-        // Who has asked for many will ask for more, and a neighbour costs a tenth of a query.
-        let count = if self.known.len() < NAMES_AT_ONCE as usize { 1 } else { NAMES_AT_ONCE };
-        let sql = "SELECT id, text FROM names WHERE id >= ?1 AND id < ?1 + ?2";
-        self.db.each(sql, [id - id % count, count], |row| {
-            self.known.insert(row.get(0)?, row.get_ref(1)?.as_str()?.into());
-            Ok(())
-        })?;
-        self.known.get(&id).cloned().context("a name is gone")
-    }
-}
-
-pub(super) struct RateBook<'a> {
-    db: &'a Connection,
-    pub names: Names<'a>,
+    names: Names<'a>,
     pub measures: Measures,
     /// By cluster and UTC day.
     days: Map<(i64, i64), Vec<Rc<Rates>>>,
@@ -85,8 +60,8 @@ impl<'a> RateBook<'a> {
             Entry::Occupied(known) => known.into_mut(),
             Entry::Vacant(new) => {
                 let schedule = tariffs::schedule(self.db, cluster)?;
-                let versions = schedule.0.iter().filter_map(|(_, version)| version.as_ref());
-                let currencies = versions
+                let currencies = schedule
+                    .versions()
                     .map(|version| version.tariff.currency)
                     .map(|currency| (currency, self.measures.id(Measure::Tariff(currency.into()))))
                     .collect();

@@ -1,117 +1,61 @@
-//! A run's figures, from its series and its slots' factors. No I/O.
+//! Slots' factors, and what a run's energy comes to by them.
 
-use std::collections::BTreeMap;
+use std::collections::hash_map::Entry;
+use std::sync::Arc;
 
-use joulebook_common::source::{Component, Source};
-use serde::Serialize;
+use anyhow::Result;
+use joulebook_common::source::Component;
+use rusqlite::Connection;
 
-use crate::accounting::{Counter, Counters, Millis, SECOND, SlotEnergy, kilowatt_hours};
-use crate::store::factors::{Factor, Kind};
+use super::Slots;
+use crate::accounting::{Slot, SlotEnergy, kilowatt_hours};
+use crate::pricing::{Factor, Kind, Site};
+use crate::rollups::Map;
+use crate::store::factors;
 
-/// How much shorter than its run a series may be and still cover it: schedulers round to the
-/// second, and take a moment to start and to notice an end.
-pub const LAUNCH_SLACK: Millis = 5 * SECOND;
+/// Slots whose factors are kept at hand.
+const CACHED_SLOTS: usize = 8192;
 
-/// What kind of figure a run's energy is.
-#[derive(
-    Clone,
-    Copy,
-    Debug,
-    PartialEq,
-    Eq,
-    Serialize,
-    serde::Deserialize,
-    utoipa::ToSchema,
-    strum::Display,
-)]
-#[serde(rename_all = "snake_case")]
-#[strum(serialize_all = "snake_case")]
-pub enum Basis {
-    Measured,
-    #[serde(rename = "partly modelled")]
-    #[strum(serialize = "partly modelled")]
-    PartlyModelled,
-    Modelled,
-    /// The scheduler's figure, in place of readings.
-    Reported,
-    /// Readings, and the scheduler's figure for the time that they miss.
-    #[serde(rename = "partly reported")]
-    #[strum(serialize = "partly reported")]
-    PartlyReported,
-    /// From samples of power, in place of counters: an operator's query, or CEEMS's exporter.
-    Sampled,
-    /// Counters on some nodes or for some time, and samples for the rest.
-    #[serde(rename = "partly sampled")]
-    #[strum(serialize = "partly sampled")]
-    PartlySampled,
-    /// CEEMS's figure, from its database.
-    Imported,
-    /// Readings, and CEEMS's figure for the time before them.
-    #[serde(rename = "partly imported")]
-    #[strum(serialize = "partly imported")]
-    PartlyImported,
+pub struct Factors<'a> {
+    db: &'a Connection,
+    /// By cluster.
+    known: Map<(i64, Slot), Vec<Factor>>,
+    /// If given, it prices the slots that no update has come to yet.
+    pub site: Option<Arc<Site>>,
 }
 
-impl Basis {
-    pub fn of(source: Source) -> Self {
-        match source {
-            _ if source.is_estimate() => Self::Modelled,
-            _ if source.is_sampled() => Self::Sampled,
-            _ => Self::Measured,
-        }
+impl<'a> Factors<'a> {
+    pub(super) fn new(db: &'a Connection) -> Self {
+        Self { db, known: Map::default(), site: None }
     }
 
-    /// Of the sum of two figures. An estimate in either always shows.
-    pub fn with(self, other: Self) -> Self {
-        match (self, other) {
-            _ if self == other => self,
-            _ if self.is_estimate() || other.is_estimate() => Self::PartlyModelled,
-            (Self::Imported | Self::PartlyImported, _) | (_, Self::Imported) => {
-                Self::PartlyImported
+    pub fn of_slot(&mut self, cluster: i64, slot: Slot) -> Result<&[Factor]> {
+        if self.known.len() > CACHED_SLOTS {
+            self.known.clear();
+        }
+        Ok(match self.known.entry((cluster, slot)) {
+            Entry::Occupied(known) => known.into_mut(),
+            Entry::Vacant(new) => {
+                new.insert(match (factors::of_slot(self.db, cluster, slot)?, &self.site) {
+                    (stored, Some(site)) if stored.is_empty() => {
+                        factors::foreseen(self.db, site, slot)?
+                    }
+                    (stored, _) => stored,
+                })
             }
-            (Self::Measured | Self::PartlySampled, Self::Sampled)
-            | (Self::Sampled | Self::PartlySampled, Self::Measured) => Self::PartlySampled,
-            _ => Self::PartlyReported,
+        })
+    }
+
+    pub(super) fn pue(&mut self, cluster: i64, slot: Slot) -> Result<f64> {
+        self.of_slot(cluster, slot).map(pue)
+    }
+
+    pub fn price(&mut self, cluster: i64, slots: &Slots) -> Result<Totals> {
+        let mut totals = Totals::default();
+        for (&slot, &energy) in slots {
+            totals.add_slot(energy, self.of_slot(cluster, slot)?);
         }
-    }
-
-    pub fn is_estimate(self) -> bool {
-        matches!(self, Self::Modelled | Self::PartlyModelled)
-    }
-
-    /// Whether it is sampled, reported or imported, in whole or in part.
-    pub fn is_indirect(self) -> bool {
-        self != Self::Measured && !self.is_estimate()
-    }
-}
-
-/// The shares of a run's time, over all its nodes, that have energy.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub struct Coverage {
-    pub any: f64,
-    pub measured: f64,
-}
-
-impl Coverage {
-    /// `counters` are summed over the `seen` of the run's `nodes` that have series. `is_cut`
-    /// says that a node came or went during the run, so that even a moment that is missing is lost.
-    pub fn of(counters: &Counters, seen: u32, nodes: u32, duration: Millis, is_cut: bool) -> Self {
-        let time = |measured| {
-            let counts = |counter| matches!(counter, Counter::Accounted(of) if (Basis::of(of) == Basis::Measured) == measured);
-            counters.sum(counts).unwrap_or(0) as f64
-        };
-        // A virtual machine that has migrated was on one host at a time.
-        let seen = if nodes == 1 { seen.min(1) } else { seen };
-        let (accounted, seen) = (time(false) + time(true), f64::from(seen));
-        if accounted <= 0.0 {
-            return Self::default();
-        }
-        let expected = seen * duration as f64;
-        let slack = if is_cut { 0.0 } else { seen * LAUNCH_SLACK as f64 };
-        let is_whole = accounted + slack >= expected;
-        let of_time = if is_whole { 1.0 } else { accounted / expected };
-        let any = of_time * seen / f64::from(nodes).max(seen);
-        Self { any, measured: any * time(true) / accounted }
+        Ok(totals)
     }
 }
 
@@ -138,8 +82,7 @@ struct Term {
 impl Totals {
     pub fn add_slot(&mut self, energy: SlotEnergy, factors: &[Factor]) {
         let it = [energy.host, energy.gpu].map(kilowatt_hours);
-        let pue =
-            factors.iter().find(|factor| factor.kind == Kind::Pue).map_or(1.0, |pue| pue.value);
+        let pue = pue(factors);
         let whole = it.map(|kwh| kwh * pue);
         self.slots += 1;
         self.kwh = [self.kwh[0] + whole[0], self.kwh[1] + whole[1]];
@@ -158,12 +101,20 @@ impl Totals {
         self.kwh[component as usize]
     }
 
+    /// The same of the host and the GPUs together.
+    pub fn kwh(&self) -> f64 {
+        self.kwh[0] + self.kwh[1]
+    }
+
     /// Grams by `PROVIDER_total`, of each provider that has a value for every slot.
-    pub fn emissions(&self, component: Component) -> BTreeMap<String, f64> {
+    pub fn emissions(&self, component: Component) -> impl Iterator<Item = (String, f64)> {
         let totals = self.grams_by_provider();
-        totals
-            .map(|(provider, grams)| (format!("{provider}_total"), grams[component as usize]))
-            .collect()
+        totals.map(move |(provider, grams)| (total_of(provider), grams[component as usize]))
+    }
+
+    /// The names in [`Self::emissions`], by rank, also of the providers that lack a slot.
+    pub fn emission_names(&self) -> impl Iterator<Item = String> {
+        self.of_kind(Kind::Carbon).map(|term| total_of(&term.factor.provider))
     }
 
     /// Grams, by the first provider that has a value for every slot.
@@ -197,17 +148,14 @@ impl Totals {
     }
 
     /// Each factor that was used, with its mean weighted by energy.
-    pub fn factors(&self) -> Vec<Factor> {
-        let mean = |term: &Term| {
-            let mean = (term.amount[0] + term.amount[1]) / term.kwh;
+    pub fn into_factors(self) -> Vec<Factor> {
+        let mean = |Term { factor, kwh, amount, .. }| {
+            let mean = (amount[0] + amount[1]) / kwh;
             // A factor that never changed should print as it was given.
-            let is_constant = !mean.is_finite() || (mean - term.factor.value).abs() < 1e-9;
-            Factor {
-                value: if is_constant { term.factor.value } else { mean },
-                ..term.factor.clone()
-            }
+            let is_constant = !mean.is_finite() || (mean - factor.value).abs() < 1e-9;
+            Factor { value: if is_constant { factor.value } else { mean }, ..factor }
         };
-        self.terms.iter().map(mean).collect()
+        self.terms.into_iter().map(mean).collect()
     }
 
     fn grams_by_provider(&self) -> impl Iterator<Item = (&str, [f64; 2])> {
@@ -246,6 +194,14 @@ impl Totals {
     }
 }
 
+fn pue(factors: &[Factor]) -> f64 {
+    factors.iter().find(|factor| factor.kind == Kind::Pue).map_or(1.0, |pue| pue.value)
+}
+
+fn total_of(provider: &str) -> String {
+    [provider, "_total"].concat()
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -259,7 +215,7 @@ mod tests {
             value,
             currency: currency.into(),
             origin: "test".into(),
-            status: crate::store::factors::Status::Final,
+            status: crate::pricing::Status::Final,
         }
     }
 
@@ -277,10 +233,10 @@ mod tests {
         totals.add_slot(SlotEnergy { host: KWH, gpu: 2 * KWH }, &slot(1.5, 100.0, 0.5, "EUR"));
         totals.add_slot(SlotEnergy { host: KWH, gpu: 0 }, &slot(1.25, 400.0, -1.0, "EUR"));
         assert_eq!((totals.energy(Component::Host), totals.energy(Component::Gpu)), (2.75, 3.0));
-        assert_eq!(totals.emissions(Component::Host)["grid_total"], 650.0);
+        assert_eq!(totals.emissions(Component::Host).next(), Some(("grid_total".into(), 650.0)));
         assert_eq!(totals.headline_emissions(), Some(950.0));
         assert_eq!(totals.cost(), Some((1.0, "EUR")));
-        assert_eq!(totals.factors()[0].value, 950.0 / 5.75);
+        assert_eq!(totals.into_factors()[0].value, 950.0 / 5.75);
     }
 
     #[test]
@@ -289,20 +245,5 @@ mod tests {
         totals.add_slot(SlotEnergy { host: KWH, gpu: 0 }, &slot(1.0, 100.0, 0.5, "EUR"));
         totals.add_slot(SlotEnergy { host: KWH, gpu: 0 }, &slot(1.0, 100.0, 0.5, "CHF")[1..]);
         assert_eq!((totals.headline_emissions(), totals.cost()), (None, None));
-    }
-
-    #[test]
-    fn coverage_falls_with_missing_nodes_and_missing_time() {
-        let mut counters = Counters::default();
-        assert_eq!(Coverage::of(&counters, 0, 1, 0, false), Coverage::default());
-        counters.add(Counter::Accounted(Source::Rapl), 49_000);
-        counters.add(Counter::Accounted(Source::Model), 49_000);
-        assert_eq!(
-            Coverage::of(&counters, 1, 1, 100_000, false),
-            Coverage { any: 1.0, measured: 0.5 }
-        );
-        assert_eq!(Coverage::of(&counters, 1, 2, 100_000, false).any, 0.5);
-        assert_eq!(Coverage::of(&counters, 1, 1, 392_000, false).any, 0.25);
-        assert_eq!(Coverage::of(&counters, 1, 1, 100_000, true).any, 0.98);
     }
 }

@@ -2,22 +2,20 @@
 
 use std::collections::BTreeMap;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use jiff::tz::TimeZone;
-use joulebook_common::source::Component;
-use rusqlite::{Connection, params};
+use rusqlite::Connection;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use super::counted::Counted;
 use super::node_series::{self, NodeSeries};
-use super::records::{self, Record};
-use super::unit::Unit;
-use super::units::{Reader, Slots};
 use crate::access::Viewer;
-use crate::accounting::{Counter, Held, Window, kilowatt_hours, seconds};
-use crate::store::Select;
-use crate::store::factors::{Factor, Kind};
+use crate::accounting::{Counter, Held, kilowatt_hours, seconds};
+use crate::pricing::{Factor, Kind};
+use crate::queries::Unit;
+use crate::queries::job_ids::runs_of;
+use crate::queries::runs::{Reader, Run, Slots};
+use crate::queries::units::Builder;
 
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct Explanation {
@@ -69,62 +67,36 @@ pub fn explain(
     zone: &TimeZone,
 ) -> Result<Vec<Explanation>> {
     let _snapshot = db.unchecked_transaction()?;
-    let mut reader = Reader::new(db)?;
+    let (mut reader, mut builder) = (Reader::with_details(db)?, Builder::new(db, zone)?);
     let explain_run = |id| {
-        let (run, unit) = records::one_in(db, id, zone)?.context("the run is gone")?;
-        let nodes = node_series::of_run(db, &unit.uuid, id)?;
-        Ok(working(&mut reader, &run, unit, &nodes)?.0)
+        let run = reader.one(id)?;
+        let nodes = node_series::of_run(db, &run.record.details.job_id, id)?;
+        working(&mut reader, &mut builder, &run, &nodes)
     };
     runs_of(db, viewer, job, cluster)?.into_iter().map(explain_run).collect()
 }
 
-/// The rows of a job's runs that the viewer may see, in order of start.
-pub(super) fn runs_of(
-    db: &Connection,
-    viewer: &Viewer,
-    job: &str,
-    cluster: Option<&str>,
-) -> Result<Vec<i64>> {
-    let visible = viewer.runs(db)?;
-    let find = |column: &str| {
-        let sql = format!(
-            "SELECT runs.id FROM enhanced_runs AS runs CROSS JOIN clusters ON clusters.id = cluster
-             WHERE runs.id IN (SELECT id FROM main.runs WHERE {column} = ?1)
-                 AND clusters.name = coalesce(?2, clusters.name) AND {visible}
-             ORDER BY started"
-        );
-        db.all(&sql, params![job, cluster], |row| row.get::<_, i64>(0))
-    };
-    let runs = find("job_id")?;
-    if runs.is_empty() { find("display_id") } else { Ok(runs) }
-}
-
-/// A run's job id as users know it.
-pub fn job_label(db: &Connection, run: i64) -> Result<String> {
-    let sql = "SELECT coalesce(display_id, job_id) FROM runs WHERE id = ?";
-    db.first(sql, [run], |row| row.get(0))?.context("the run is gone")
-}
-
-/// Also returns the energy that the figures stand on.
 pub(super) fn working(
     reader: &mut Reader,
-    run: &Record,
-    mut unit: Unit,
+    builder: &mut Builder,
+    run: &Run,
     series: &[NodeSeries],
-) -> Result<(Explanation, Slots)> {
-    let counted = Counted::of(series, &unit);
-    let (energies, mut slots) = (reader.add_counted(run, &mut unit, counted)?, Vec::new());
-    for (&slot, &energy) in &energies {
-        let totals = reader.price(run.cluster, &Slots::from([(slot, energy)]))?;
-        let energy_kwh = totals.energy(Component::Host) + totals.energy(Component::Gpu);
-        let mut factors = reader.factors(run.cluster, slot)?.to_vec();
-        factors.retain(|factor| factor.kind != Kind::Carbon || unit.own_intensity.is_none());
+) -> Result<Explanation> {
+    let (unit, mut slots) = (builder.unit(reader, run)?, Vec::new());
+    let (record, own_intensity) =
+        (&run.record, run.own_emissions.and_then(|own| own.grams_per_kwh));
+    for (&slot, &energy) in &run.energy.slots {
+        let totals = reader.factors.price(record.books.id, &Slots::from([(slot, energy)]))?;
+        let energy_kwh = totals.kwh();
+        let mut factors = reader.factors.of_slot(record.books.id, slot)?.to_vec();
+        factors.retain(|factor| factor.kind != Kind::Carbon || own_intensity.is_none());
         slots.push(SlotWorking {
             start_ts: slot.start(),
             host_it_kwh: kilowatt_hours(energy.host),
             gpu_it_kwh: kilowatt_hours(energy.gpu),
             energy_kwh,
-            emissions_gms: (unit.own_intensity.map(|grams| grams * energy_kwh))
+            emissions_gms: own_intensity
+                .map(|grams| grams * energy_kwh)
                 .or(totals.headline_emissions()),
             electricity_cost: totals.cost().map(|(cost, _)| cost),
             factors,
@@ -146,10 +118,10 @@ pub(super) fn working(
         });
     }
     nodes.sort_by(|a, b| a.hostname.cmp(&b.hostname));
-    let life = Window { start: unit.started_at_ts, end: unit.counted_until };
-    let parts = run.resizes.during(life, Held::default()).filter(|_| !run.resizes.is_empty());
+    let parts =
+        record.resizes.during(run.life, Held::default()).filter(|_| !record.resizes.is_empty());
     let allocations =
         parts.map(|(part, held)| HeldWorking { seconds: seconds(part.length()), held }).collect();
-    let suspended_seconds = seconds(run.suspended);
-    Ok((Explanation { unit, suspended_seconds, allocations, nodes, slots }, energies))
+    let suspended_seconds = seconds(record.suspended);
+    Ok(Explanation { unit, suspended_seconds, allocations, nodes, slots })
 }

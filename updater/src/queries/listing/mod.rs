@@ -1,5 +1,8 @@
 //! Chooses and orders runs at one moment, so that they can then be read a few at a time.
 
+mod cells;
+pub(super) mod filter;
+
 use std::io::{BufWriter, Read, Seek, Write};
 
 use anyhow::{Result, ensure};
@@ -10,9 +13,10 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use tempfile::SpooledTempFile;
 
-use super::filter::Filter;
-use super::units::Reader;
-use super::{BadRequest, Cell, RecordFields, Unit, records};
+pub use self::cells::{Cell, RecordFields};
+pub use self::filter::{Filter, When};
+use super::runs::{Reader, Which};
+use super::{BadRequest, Unit, units, units_by_row};
 use crate::access::Viewer;
 use crate::accounting::Millis;
 use crate::store::Select;
@@ -140,15 +144,19 @@ impl Portion {
         mut take: impl FnMut(Unit) -> Result<()>,
     ) -> Result<()> {
         let _snapshot = db.unchecked_transaction()?;
-        let (mut reader, mut found) = (Reader::new(db)?, 0);
-        records::each_of(db, viewer, &self.0, zone, |run, mut unit| {
-            found += 1;
-            if with_figures {
-                reader.add_figures(&run, &mut unit)?;
-            }
-            take(unit)
-        })?;
-        self.ensure_whole(found)
+        let sql = format!(
+            "SELECT count(*) FROM (SELECT value AS wanted FROM json_each(?))
+             CROSS JOIN enhanced_runs ON id = wanted WHERE {}",
+            viewer.runs(db)?
+        );
+        let visible =
+            db.first(&sql, [serde_json::to_string(&self.0)?], |row| row.get::<_, u32>(0))?;
+        self.ensure_whole(visible.unwrap_or(0) as usize)?;
+        if with_figures {
+            return units::each(db, &self.0, zone, take);
+        }
+        let mut reader = Reader::with_details(db)?;
+        reader.each(Which::Listed(&self.0), |_, run| take(units::described(&run, zone)))
     }
 
     /// Like [`Self::read`], but gives only each run's `fields`, with their places.
@@ -249,12 +257,9 @@ fn by_figure(
         ids.len() <= SORTED_BY_FIGURE,
         BadRequest(format!("at most {SORTED_BY_FIGURE} runs are sorted by a figure: choose fewer"))
     );
-    let (mut reader, mut runs) = (Reader::new(db)?, Vec::new());
-    records::each_of(db, viewer, &ids, &TimeZone::UTC, |run, mut unit| {
-        reader.add_figures(&run, &mut unit)?;
-        runs.push((figure(&unit).unwrap_or(f64::MIN), run.id));
-        Ok(())
-    })?;
+    let mut figures = Vec::with_capacity(ids.len());
+    units_by_row(db, ids.iter().copied(), |unit| figures.push(figure(&unit).unwrap_or(f64::MIN)))?;
+    let mut runs = Vec::from_iter(figures.into_iter().zip(ids));
     let order = |a: &(f64, i64), b: &(f64, i64)| {
         let ascending = a.0.total_cmp(&b.0).then(a.1.cmp(&b.1));
         if paging.is_descending { ascending.reverse() } else { ascending }

@@ -6,8 +6,8 @@ use anyhow::Result;
 use joulebook_common::source::Component;
 use rusqlite::Connection;
 
-use super::units::Slots;
 use crate::accounting::{LedgerKey, Millis, SlotEnergy, Window};
+use crate::queries::runs::{Counted, RESOURCES, Slots};
 use crate::store::series::{self, Series};
 use crate::store::{Select, custom};
 use crate::tsdb::Trace;
@@ -47,6 +47,19 @@ fn with_nodes(db: &Connection, all: Vec<Series>) -> Result<Vec<NodeSeries>> {
         Ok(NodeSeries { series, ledger, cgroup_host, node_read, slots, recorded })
     };
     all.into_iter().map(with_node).collect()
+}
+
+/// Their sum, for a run that ends at `run_end`.
+pub(super) fn counted(nodes: &[NodeSeries], run_end: Option<Millis>) -> Counted {
+    let mut counted = Counted::default();
+    for NodeSeries { series, ledger, node_read, slots, .. } in nodes {
+        let used = RESOURCES.map(|(counter, _)| series.counters.get(counter));
+        counted.add(series, used, (&ledger.hostname, *node_read), run_end);
+        for (&slot, &energy) in slots {
+            *counted.slots.entry(slot).or_default() += energy;
+        }
+    }
+    counted
 }
 
 /// Adds what `trace` has counted beyond the books, which begin at `since`. Returns whether there was any.

@@ -5,15 +5,14 @@ use std::collections::BTreeMap;
 use anyhow::Result;
 use jiff::civil::Date;
 use jiff::tz::TimeZone;
-use joulebook_common::source::Component;
 use rusqlite::Connection;
 
-use super::charges;
-use super::records::{self, Record};
-use super::unit::Unit;
-use super::units::{Reader, Slots};
 use crate::accounting::{Millis, SlotEnergy, Window, millijoules, timestamp};
 use crate::pricing::Kind;
+use crate::queries::Unit;
+use crate::queries::runs::{Factors, Reader, Run, Slots, Which};
+use crate::queries::units::Builder;
+use crate::store::Select;
 use crate::store::expired::DayUsage;
 use crate::store::factors::PRICED_AT_MOST;
 use crate::tariffs::Usage;
@@ -26,7 +25,7 @@ pub struct OldRun {
     pub usage: Usage,
 }
 
-/// Up to `limit` of a cluster's runs that ended before `before`.
+/// Up to `limit` of a cluster's runs that ended before `before`: those that ended first.
 pub fn oldest_runs(
     db: &Connection,
     cluster: i64,
@@ -34,28 +33,29 @@ pub fn oldest_runs(
     limit: u32,
     zone: &TimeZone,
 ) -> Result<Vec<OldRun>> {
-    let (mut reader, mut runs) = (Reader::new(db)?, Vec::new());
-    records::each_oldest(db, cluster, before, limit, |run, mut unit| {
-        let slots = reader.add_figures(&run, &mut unit)?;
-        let end = unit.ended_at_ts.unwrap_or(before);
-        let usage = charges::usage(&run, &unit, &slots);
-        let days = by_day(&mut reader, (&run, &unit), slots, end, zone)?;
-        runs.push(OldRun { id: run.id, job_id: unit.uuid, end, days, usage });
+    let sql = "SELECT id FROM runs WHERE ended < ? AND +cluster = ? ORDER BY ended LIMIT ?";
+    let ids = db.all(sql, [before, cluster, limit.into()], |row| row.get(0))?;
+    let (mut builder, mut runs) = (Builder::new(db, zone)?, Vec::new());
+    Reader::with_details(db)?.each(Which::Listed(&ids), |reader, run| {
+        let unit = builder.unit(reader, &run)?;
+        let days = by_day(&mut reader.factors, &run, &unit, zone)?;
+        let (id, end, usage) = (run.record.id, run.life.end, run.usage());
+        runs.push(OldRun { id, job_id: unit.uuid, end, days, usage });
         Ok(())
     })?;
     Ok(runs)
 }
 
 fn by_day(
-    reader: &mut Reader,
-    (run, unit): (&Record, &Unit),
-    slots: Slots,
-    end: Millis,
+    factors: &mut Factors,
+    run: &Run,
+    unit: &Unit,
     zone: &TimeZone,
 ) -> Result<Vec<(Date, DayUsage)>> {
+    let (cluster, slots, end) = (run.record.books.id, &run.energy.slots, run.life.end);
     let date = |time| zone.to_datetime(timestamp(time)).date();
     let mut days: BTreeMap<Date, Slots> = BTreeMap::from([(date(end), Slots::new())]);
-    for (&slot, &energy) in &slots {
+    for (&slot, &energy) in slots {
         days.entry(date(slot.start())).or_default().insert(slot, energy);
     }
     let millionths = |amount: f64| (amount * 1e6).round() as i64;
@@ -67,16 +67,13 @@ fn by_day(
             days.entry(date(slot.start())).or_default();
         }
     }
-    let whole = reader.price(run.cluster, &slots)?;
-    let has = |field| unit.metrics.contains_key(field);
-    let (has_host, has_gpu) =
-        (has("total_cpu_energy_usage_kwh"), has("total_gpu_energy_usage_kwh"));
+    let whole = factors.price(cluster, slots)?;
+    let [has_host, has_gpu] = run.energy.components;
     let mut usage = Vec::new();
     for (day, own) in days {
-        let totals = reader.price(run.cluster, &own)?;
+        let totals = factors.price(cluster, &own)?;
         let mut energy = SlotEnergy::default();
         own.values().for_each(|&part| energy += part);
-        let facility = totals.energy(Component::Host) + totals.energy(Component::Gpu);
         // A query's emissions are not by slot, so the run's are shared as its slots' are.
         let share = match whole.headline_emissions().filter(|&all| all > 0.0) {
             Some(all) => totals.headline_emissions().map(|part| part / all),
@@ -97,7 +94,7 @@ fn by_day(
                 ended: day == date(end),
                 host: has_host.then_some(energy.host),
                 gpu: has_gpu.then_some(energy.gpu),
-                overhead: (has_host || has_gpu).then(|| millijoules(facility) - energy.total()),
+                overhead: (has_host || has_gpu).then(|| millijoules(totals.kwh()) - energy.total()),
                 emissions_micrograms: unit
                     .emissions_gms
                     .zip(share)
