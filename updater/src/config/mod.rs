@@ -21,12 +21,12 @@ use joulebook_common::duration::PromDuration;
 use joulebook_common::yaml::{self, Node, Result, Section, Variables};
 pub(crate) use server::read_time_zone;
 pub use server::{Admin, Api, Backup, Data, Grafana, Socket};
+pub use site::Site;
 pub(crate) use site::{PRICE, PUE, currency_code};
 pub use tariff::Tariffs;
 pub use updater::{Batch, Purge, Query, Updater};
 
 use crate::enhancers::Definition;
-pub use crate::pricing::Site;
 
 pub const DEFAULT_FILE: &str = "/etc/joulebook/config.yml";
 

@@ -9,7 +9,7 @@ use promql_parser::parser::Expr;
 use promql_parser::parser::token::{T_DIV, T_MUL};
 use regex::Regex;
 
-use crate::pricing::Site;
+use crate::config::Site;
 use crate::promql;
 
 /// A rule that CEEMS makes for every site, and that we have too.

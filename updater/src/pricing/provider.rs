@@ -4,7 +4,7 @@ use std::fmt::Debug;
 use std::sync::Arc;
 
 use super::country::edition;
-use super::{Country, Dated, Grid, Standing, Value};
+use super::{Country, Dated, Grid, Kind, Standing, Value};
 use crate::accounting::Slot;
 
 /// A source of values per kWh: gCO2e, or money. It does no I/O when asked.
@@ -24,6 +24,17 @@ pub trait Provider: Debug + Send + Sync {
     fn stand_in(&self, _: Slot, _: &Grid) -> Option<Quote> {
         None
     }
+}
+
+/// One of a slot's factors, as its provider has it now.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Rate<'a> {
+    pub kind: Kind,
+    pub provider: &'static str,
+    /// The key of the grid values that it follows.
+    pub feed: Option<&'a str>,
+    /// Absent while the provider has no value and nothing can stand in.
+    pub quote: Option<Quote>,
 }
 
 #[derive(Clone, Debug, PartialEq)]

@@ -37,22 +37,23 @@ impl Supply {
         }
         Some(quote)
     }
-}
 
-pub(super) fn rate<'a>(
-    supplies: &'a [Supply],
-    currency: Option<&str>,
-    slot: Slot,
-    grid: &Grid,
-) -> Option<Rate<'a>> {
-    let starts = supplies.iter().map(|supply| supply.from);
-    let latest = starts.filter(|&from| from <= Some(slot.start())).max()?;
-    let mut in_force = supplies.iter().filter(|supply| supply.from == latest);
-    let first = in_force.next()?;
-    let own = |supply: &Supply| supply.paid(supply.provider.quote(slot, grid)?, currency, slot);
-    let quote = own(first)
-        .or_else(|| Some(in_force.find_map(own)?.standing_in("standing in")))
-        .or_else(|| first.paid(first.provider.stand_in(slot, grid)?, currency, slot));
-    let provider = &first.provider;
-    Some(Rate { kind: Kind::Price, provider: provider.name(), feed: provider.feed(), quote })
+    /// Of those that began last, the first is what is paid, and the others stand in for it.
+    pub fn rate<'a>(
+        supplies: &'a [Self],
+        currency: Option<&str>,
+        slot: Slot,
+        grid: &Grid,
+    ) -> Option<Rate<'a>> {
+        let starts = supplies.iter().map(|supply| supply.from);
+        let latest = starts.filter(|&from| from <= Some(slot.start())).max()?;
+        let mut in_force = supplies.iter().filter(|supply| supply.from == latest);
+        let first = in_force.next()?;
+        let own = |supply: &Supply| supply.paid(supply.provider.quote(slot, grid)?, currency, slot);
+        let quote = own(first)
+            .or_else(|| Some(in_force.find_map(own)?.standing_in("standing in")))
+            .or_else(|| first.paid(first.provider.stand_in(slot, grid)?, currency, slot));
+        let provider = &first.provider;
+        Some(Rate { kind: Kind::Price, provider: provider.name(), feed: provider.feed(), quote })
+    }
 }

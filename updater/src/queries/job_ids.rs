@@ -1,4 +1,6 @@
 //! The runs behind a job id. Ids are reused, so an id alone is nobody's.
+//!
+//! A `+` before the viewer's condition keeps SQLite from going through all of a user's runs.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -29,7 +31,7 @@ pub fn lifetimes(
     let sql = format!(
         "SELECT started, ended FROM enhanced_runs
          WHERE id IN (SELECT id FROM runs WHERE job_id = ?1 OR alias = ?1)
-            AND cluster = (SELECT id FROM clusters WHERE name = ?2) AND ({})
+            AND cluster = (SELECT id FROM clusters WHERE name = ?2) AND +({})
          ORDER BY started",
         viewer.runs(db)?
     );
@@ -79,7 +81,7 @@ pub(super) fn runs_of(
         let sql = format!(
             "SELECT runs.id FROM enhanced_runs AS runs CROSS JOIN clusters ON clusters.id = cluster
              WHERE runs.id IN (SELECT id FROM main.runs WHERE {column} = ?1)
-                 AND clusters.name = coalesce(?2, clusters.name) AND {visible}
+                 AND clusters.name = coalesce(?2, clusters.name) AND +({visible})
              ORDER BY started"
         );
         db.all(&sql, params![job, cluster], |row| row.get::<_, i64>(0))

@@ -9,6 +9,7 @@ use serde::{Serialize, Serializer};
 
 use crate::access::Viewer;
 use crate::accounting::{DAY, HOUR, Millijoules, Millis, SCRAPE_GAP, Slot, Window, kilowatt_hours};
+use crate::rollups::Map;
 use crate::store::{Select, cursors, node_slots, series};
 
 /// A node that has been silent for longer is taken to be gone, and no longer counts as unmeasured.
@@ -115,6 +116,16 @@ struct Node {
     balance: Balance,
 }
 
+#[derive(Clone, Copy)]
+struct Ledger {
+    /// Its place among the nodes.
+    node: usize,
+    is_sampled: bool,
+}
+
+/// By id.
+type Ledgers = Map<i64, Ledger>;
+
 /// A node that serves several clusters counts under one of them, with the jobs of all.
 pub fn reconcile(
     db: &Connection,
@@ -123,9 +134,9 @@ pub fn reconcile(
     group_by: GroupBy,
 ) -> Result<Vec<Balance>> {
     viewer.require_admin()?;
-    balances(db, period, group_by, |nodes, node_of_ledger, period| {
+    balances(db, period, group_by, |nodes, ledgers, period| {
         series::without_run(db, period, |series| {
-            let Some(&node) = node_of_ledger.get(&series.ledger) else { return Ok(()) };
+            let Some(&Ledger { node, .. }) = ledgers.get(&series.ledger) else { return Ok(()) };
             let balance = &mut nodes[node].balance;
             series::slots(db, series.id, |slot, energy| {
                 if (period.start..period.end).contains(&slot.start()) {
@@ -155,7 +166,7 @@ fn balances(
     db: &Connection,
     period: Window,
     group_by: GroupBy,
-    amend: impl FnOnce(&mut [Node], &HashMap<i64, usize>, Window) -> Result<()>,
+    amend: impl FnOnce(&mut [Node], &Ledgers, Window) -> Result<()>,
 ) -> Result<Vec<Balance>> {
     let _snapshot = db.unchecked_transaction()?;
     let readings_until = cursors::readings_until(db)?;
@@ -165,38 +176,32 @@ fn balances(
     let last = (period.end - 1).min(latest).max(period.start);
     let slots = node_slots::widen(db, Slot::containing(period.start)..=Slot::containing(last))?;
     let period = Window { start: slots.start().start(), end: slots.end().end() };
-    let (mut nodes, node_of_ledger) = nodes(db, period)?;
+    let (mut nodes, ledgers) = nodes(db, period)?;
 
-    db.each(
-        "SELECT ledger, sum(metered_mj), sum(jobs_host_mj + jobs_gpu_mj),
-                sum(idle_host_mj + idle_gpu_mj), sum(system_host_mj + system_gpu_mj),
-                sum(measured_ms), sum(modelled_ms), sum(gap_ms), sum(carried_mj),
-                sum(measured_ms) * coalesce((SELECT epoch < 0 FROM ledgers WHERE id = ledger), 0)
-         FROM node_slots WHERE slot BETWEEN ? AND ? GROUP BY ledger",
-        [slots.start().0, slots.end().0],
-        |row| {
-            let (ledger, metered, jobs, idle, system, measured, modelled, gap, carried, sampled) =
-                row.try_into()?;
-            let mut sums = Balance {
-                metered,
-                jobs,
-                idle,
-                system,
-                carried,
-                measured,
-                sampled,
-                modelled,
-                gap,
-                ..<_>::default()
-            };
-            sums.difference = metered - jobs - idle - system - carried;
-            if let Some(&node) = node_of_ledger.get::<i64>(&ledger) {
-                nodes[node].balance.add(&sums);
-            }
-            Ok(())
-        },
-    )?;
-    amend(&mut nodes, &node_of_ledger, period)?;
+    // To group them by ledger, SQLite would sort every row.
+    let sql = "SELECT ledger, metered_mj, jobs_host_mj + jobs_gpu_mj, idle_host_mj + idle_gpu_mj,
+                   system_host_mj + system_gpu_mj, measured_ms, modelled_ms, gap_ms, carried_mj
+               FROM node_slots WHERE slot BETWEEN ? AND ?";
+    db.each(sql, [slots.start().0, slots.end().0], |row| {
+        let (ledger, metered, jobs, idle, system, measured, modelled, gap, carried) =
+            row.try_into()?;
+        let Some(&Ledger { node, is_sampled }) = ledgers.get::<i64>(&ledger) else { return Ok(()) };
+        nodes[node].balance.add(&Balance {
+            metered,
+            jobs,
+            idle,
+            system,
+            carried,
+            difference: metered - jobs - idle - system - carried,
+            measured,
+            sampled: if is_sampled { measured } else { 0 },
+            modelled,
+            gap,
+            ..<_>::default()
+        });
+        Ok(())
+    })?;
+    amend(&mut nodes, &ledgers, period)?;
 
     let mut groups = BTreeMap::new();
     for Node { cluster: (id, cluster), hostname, known, mut balance } in nodes {
@@ -221,17 +226,17 @@ pub(super) fn ledgers_by_cluster(
     db: &Connection,
     period: Window,
 ) -> Result<BTreeMap<(i64, String), Vec<i64>>> {
-    let ((nodes, node_of_ledger), mut all) = (nodes(db, period)?, BTreeMap::<_, Vec<_>>::new());
-    for (ledger, node) in node_of_ledger {
+    let ((nodes, ledgers), mut all) = (nodes(db, period)?, BTreeMap::<_, Vec<_>>::new());
+    for (ledger, Ledger { node, .. }) in ledgers {
         all.entry(nodes[node].cluster.clone()).or_default().push(ledger);
     }
     Ok(all)
 }
 
-/// The nodes that can matter to `period`, and which of them each ledger is.
-fn nodes(db: &Connection, period: Window) -> Result<(Vec<Node>, HashMap<i64, usize>)> {
-    let (mut nodes, mut node_of_ledger, mut node_of_host) =
-        (Vec::new(), HashMap::new(), HashMap::new());
+/// The nodes that can matter to `period`, and their ledgers.
+fn nodes(db: &Connection, period: Window) -> Result<(Vec<Node>, Ledgers)> {
+    let (mut nodes, mut ledgers, mut node_of_host) =
+        (Vec::new(), Ledgers::default(), HashMap::new());
     let mut host_of_name = HashMap::new();
     // A node's best cluster comes first: the one that it names, else one whose jobs it has run.
     db.each(
@@ -249,7 +254,8 @@ fn nodes(db: &Connection, period: Window) -> Result<(Vec<Node>, HashMap<i64, usi
             let mut host: (String, String) = (row.get(1)?, row.get(2)?);
             // A node's samples name no domain or cluster, and its counters may.
             let plain = host_of_name.entry(short_name(&host.0).to_owned()).or_insert(host.clone());
-            if row.get(7)? {
+            let is_sampled = row.get(7)?;
+            if is_sampled {
                 host = plain.clone();
             }
             let cluster = (row.get(3)?, row.get(4)?);
@@ -265,9 +271,9 @@ fn nodes(db: &Connection, period: Window) -> Result<(Vec<Node>, HashMap<i64, usi
             });
             let all = &mut nodes[index].known;
             *all = Window { start: all.start.min(known.start), end: all.end.max(known.end) };
-            node_of_ledger.insert(row.get(0)?, index);
+            ledgers.insert(row.get(0)?, Ledger { node: index, is_sampled });
             Ok(())
         },
     )?;
-    Ok((nodes, node_of_ledger))
+    Ok((nodes, ledgers))
 }

@@ -1,6 +1,9 @@
 //! CEEMS's counts of runs, projects and users.
 
+use std::collections::HashSet;
+
 use anyhow::Result;
+use foldhash::fast::RandomState;
 use rusqlite::Connection;
 use serde::Serialize;
 use utoipa::ToSchema;
@@ -9,7 +12,7 @@ use crate::access::Viewer;
 use crate::accounting::{Millis, Window};
 use crate::store::Select;
 
-#[derive(Clone, Debug, Serialize, ToSchema)]
+#[derive(Clone, Debug, Default, Serialize, ToSchema)]
 pub struct Stats {
     pub cluster_id: String,
     pub resource_manager: String,
@@ -23,21 +26,29 @@ pub struct Stats {
 /// Counts the runs that ended in `period` or have not ended.
 pub fn stats(db: &Connection, viewer: &Viewer, period: Window) -> Result<Vec<Stats>> {
     viewer.require_admin()?;
-    let sql = "SELECT clusters.name, manager, count(*), count(ended), count(*) - count(ended),
-            count(DISTINCT project), count(DISTINCT user)
-        FROM enhanced_runs CROSS JOIN clusters ON clusters.id = cluster
-        WHERE ended BETWEEN ? AND ? OR ended IS NULL GROUP BY 1 ORDER BY 1";
-    db.all(sql, [period.start, period.end], |row| {
-        Ok(Stats {
-            cluster_id: row.get(0)?,
-            resource_manager: row.get(1)?,
-            num_units: row.get(2)?,
-            num_inactive_units: row.get(3)?,
-            num_active_units: row.get(4)?,
-            num_projects: row.get(5)?,
-            num_users: row.get(6)?,
-        })
-    })
+    let _snapshot = db.unchecked_transaction()?;
+    let mut clusters =
+        db.all("SELECT id, name, manager FROM clusters ORDER BY name", [], |row| {
+            let (id, cluster_id, resource_manager): (i64, _, _) = row.try_into()?;
+            let seen: [HashSet<i64, RandomState>; 2] = Default::default();
+            Ok((id, Stats { cluster_id, resource_manager, ..Stats::default() }, seen))
+        })?;
+    // To group and count distinct values, SQLite would sort every run.
+    let sql = "SELECT cluster, 0, project, user FROM enhanced_runs WHERE ended BETWEEN ? AND ?
+               UNION ALL SELECT cluster, 1, project, user FROM enhanced_runs WHERE ended IS NULL";
+    db.each(sql, [period.start, period.end], |row| {
+        let (cluster, is_active, project, user): (i64, bool, _, _) = row.try_into()?;
+        if let Some((_, stats, [projects, users])) = clusters.iter_mut().find(|of| of.0 == cluster)
+        {
+            stats.num_units += 1;
+            stats.num_active_units += i64::from(is_active);
+            stats.num_inactive_units += i64::from(!is_active);
+            stats.num_projects += i64::from(projects.insert(project));
+            stats.num_users += i64::from(users.insert(user));
+        }
+        Ok(())
+    })?;
+    Ok(clusters.into_iter().map(|(_, stats, _)| stats).filter(|of| of.num_units > 0).collect())
 }
 
 /// Whether retention may have deleted runs that ended at or after `time`, on `clusters` or on any.

@@ -17,10 +17,10 @@ use tracing::warn;
 
 use self::report::Pricer;
 use crate::accounting::{DAY, Millis, Slot, Window, timestamp};
-use crate::config::{Cluster, Config};
+use crate::config::{Cluster, Config, Site};
 use crate::enhancers::{self, Batch, Chain, Enhanced};
 use crate::grid::Http;
-use crate::pricing::{Grid, Site};
+use crate::pricing::Grid;
 use crate::queries::{Billables, Headlines, jobs_to_enhance};
 use crate::store::{
     Store, Writer, cursors, enhanced, expired, factors, open_for_reading, recomputes, tariffs,

@@ -9,7 +9,7 @@ use super::addition::Addition;
 use super::measures::{MICROGRAMS, MILLIJOULES, Measure, Measures};
 use super::sums::{Energy, Key, Total};
 use crate::accounting::Millis;
-use crate::pricing::Site;
+use crate::config::Site;
 use crate::sampling::Field;
 use crate::store::Writer;
 use crate::store::rollups::Layer;

@@ -8,8 +8,9 @@ use rusqlite::{Connection, params};
 
 use super::{Select, Writer, grid};
 use crate::accounting::{DAY, Millis, Slot, Window};
+use crate::config::Site;
 pub use crate::pricing::{Factor, Kind, Status};
-use crate::pricing::{Grid, Rate, Site};
+use crate::pricing::{Grid, Rate};
 
 /// Nothing older is priced, so that a record with an absurd time costs little.
 pub const PRICED_AT_MOST: Millis = 3653 * DAY;

@@ -7,8 +7,9 @@ use rusqlite::{Connection, params};
 
 use super::{Select, Writer};
 use crate::accounting::{Millis, Slot, Window};
+use crate::config::Site;
 use crate::grid::plan::Days;
-use crate::pricing::{BRIDGE, Grid, STAND_IN_FOR, Series, Site, Value};
+use crate::pricing::{BRIDGE, Grid, STAND_IN_FOR, Series, Value};
 
 /// In place of a day, for a feed that is read whole.
 pub const ALL_DAYS: i64 = -1;

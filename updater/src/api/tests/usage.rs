@@ -10,7 +10,6 @@ use serde_json::json;
 
 use super::*;
 use crate::accounting::{Counter, HOUR, LedgerKey, Reading, SeriesKey, Slot, Window, timestamp};
-use crate::pricing;
 
 impl Site {
     /// Books a node for four hours, in each of which idle takes 1 kWh and the system 0.5. Jobs 1,
@@ -52,7 +51,7 @@ impl Site {
         let (store, zone) = (self.store(), jiff::tz::TimeZone::UTC);
         let fill = |writer: &mut crate::store::Writer| {
             let day = Window { start: BEGIN, end: BEGIN + 23 * HOUR };
-            writer.cover_with_factors(1, &pricing::Site::unconfigured(zone.clone()), day)?;
+            writer.cover_with_factors(1, &crate::config::Site::unconfigured(zone.clone()), day)?;
             (1..=16).try_for_each(|slots| book(writer, BEGIN + slots * Slot::LENGTH))
         };
         store.write(fill).unwrap();

@@ -1,5 +1,6 @@
 //! An entry of `sites`.
 
+mod place;
 mod providers;
 mod schedule;
 
@@ -8,11 +9,12 @@ use joulebook_common::duration::PromDuration;
 use joulebook_common::hostlist::Hostlist;
 use joulebook_common::yaml::{Node, Result, Section};
 
+pub use self::place::Site;
 use super::read_number;
 use super::server::{read_moment, read_time_zone};
 use crate::accounting::Millis;
 use crate::grid::{MAX_GRAMS, MAX_PRICE};
-use crate::pricing::{Country, Dated, NodeType, Site};
+use crate::pricing::{Country, Dated, NodeType};
 
 /// The least and the most that a number can be, and the same in words.
 type Bounds = (f64, f64, &'static str);

@@ -4,10 +4,11 @@ use std::sync::Arc;
 
 use joulebook_common::yaml::{Result, Section};
 
+use super::Site;
 use super::{Bounds, GRAMS, PRICE, read_dated, read_from, read_optional, schedule};
 use crate::accounting::{Millis, Window};
 use crate::grid::{self, Feed, Opened, Setting};
-use crate::pricing::{FOREVER, Fixed, Kind, Provider, Published, Site, Supply};
+use crate::pricing::{FOREVER, Fixed, Kind, Provider, Published, Supply};
 
 const EXCHANGE_RATE: Bounds = (1e-9, 1e9, "the site's currency for one of the provider's");
 

@@ -34,7 +34,8 @@ enum Form {
     End,
 }
 
-const RECORDED: [(&str, &str, Form); 27] = [
+/// A run's nodes are not among them: its readings can tell of more than its record lists.
+const RECORDED: [(&str, &str, Form); 25] = [
     ("uuid", "job_id", Form::Plain),
     ("display_id", "display_id", Form::Plain),
     ("cluster_id", "(SELECT name FROM clusters WHERE id = cluster)", Form::Plain),
@@ -50,7 +51,6 @@ const RECORDED: [(&str, &str, Form); 27] = [
     ("created_at_ts", "started - queued_ms", Form::Plain),
     ("started_at_ts", "started", Form::Plain),
     ("ended_at_ts", "ended", Form::Plain),
-    ("allocation.nodes", "nodes", Form::Plain),
     ("allocation.cpus", "cpus", Form::Plain),
     ("allocation.mem", "coalesce(memory_bytes, 0)", Form::Plain),
     ("allocation.gpus", "gpus", Form::Plain),
@@ -60,7 +60,6 @@ const RECORDED: [(&str, &str, Form); 27] = [
     ("tags.partition", "partition", Form::Name),
     ("tags.qos", "qos", Form::Name),
     ("tags.exit_code", "exit_code", Form::Name),
-    ("tags.nodelist", "node_list", Form::Plain),
     ("tags.workdir", "workdir", Form::Plain),
 ];
 

@@ -121,14 +121,16 @@ impl Filter {
                 Vec::from_iter(self.names.iter().map(|it| named_with(it))).join(" OR ")
             ));
         }
-        if !self.ids.is_empty() {
-            let ids = "SELECT runs.id FROM json_each(?1) CROSS JOIN runs ON job_id = value";
-            conditions.push(format!("id IN ({ids}{})", if self.with_tasks { TASKS } else { "" }));
-        }
         if let When::Alive(period) = self.when {
             conditions.push(format!("started <= {}", period.end));
         }
-        Ok(conditions.join(" AND "))
+        let all = conditions.join(" AND ");
+        if self.ids.is_empty() {
+            return Ok(all);
+        }
+        // The `+` keeps SQLite from going through all of a user's runs to find them.
+        let ids = "SELECT runs.id FROM json_each(?1) CROSS JOIN runs ON job_id = value";
+        Ok(format!("id IN ({ids}{}) AND +({all})", if self.with_tasks { TASKS } else { "" }))
     }
 }
 

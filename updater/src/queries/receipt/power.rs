@@ -80,7 +80,13 @@ type Stretches = Vec<(Window, Option<SlotEnergy>)>;
 
 fn by_slot(run: &Explanation, nodes: &[NodeSeries]) -> Stretches {
     let life = Window { start: run.unit.started_at_ts, end: run.unit.counted_until };
-    let is_counted_only = !run.unit.it_energy_kwh.contains_key("scheduler");
+    let is_counted_only = run.unit.it_energy_kwh.keys().all(|source| {
+        nodes.iter().any(|node| {
+            source
+                .parse()
+                .is_ok_and(|source| node.series.counters.get(Counter::Energy(source)).is_some())
+        })
+    });
     let read = extent(nodes.iter().map(counted_time)).filter(|_| is_counted_only).unwrap_or(life);
     let mut stretches = Stretches::new();
     for slot in &run.slots {

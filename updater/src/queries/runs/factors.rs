@@ -9,7 +9,8 @@ use rusqlite::Connection;
 
 use super::Slots;
 use crate::accounting::{Slot, SlotEnergy, kilowatt_hours};
-use crate::pricing::{Factor, Kind, Site};
+use crate::config::Site;
+use crate::pricing::{Factor, Kind};
 use crate::rollups::Map;
 use crate::store::factors;
 

@@ -9,7 +9,8 @@ use joulebook_common::page::Page;
 use rusqlite::Connection;
 
 use crate::accounting::{Millis, Slot, seconds};
-use crate::pricing::{Kind, Quote, STAND_IN_FOR, Site};
+use crate::config::Site;
+use crate::pricing::{Kind, Quote, STAND_IN_FOR};
 use crate::store::grid;
 
 pub struct SiteMetrics(Vec<InForce>);

@@ -29,8 +29,8 @@ use self::meter::Meter;
 use self::tally::Tally;
 pub(super) use self::tally::tell_runner;
 use crate::accounting::Window;
-use crate::config::{Cluster, Config, ConfigFlags, DEFAULT_FILE};
-use crate::pricing::{Country, Fixed, Provider, Site};
+use crate::config::{Cluster, Config, ConfigFlags, DEFAULT_FILE, Site};
+use crate::pricing::{Country, Fixed, Provider};
 use crate::sources::local::{self, End, Energy, Record};
 use crate::text::format::harmless;
 

@@ -1,9 +1,9 @@
 //! The factors of a receipt, from what can be had without the network.
 
 use crate::accounting::{Slot, Window};
-use crate::config::Config;
+use crate::config::{Config, Site};
 use crate::grid::Http;
-use crate::pricing::{Fixed, Grid, Kind, Provider, Quote, Site};
+use crate::pricing::{Fixed, Grid, Kind, Provider, Quote};
 use crate::store;
 
 /// Means over the run's time.
