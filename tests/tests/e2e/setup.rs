@@ -141,4 +141,12 @@ fn check_names_each_part_that_answers_without_credentials() {
     ] {
         assert!(report.contains(&line), "no {line} in\n{report}");
     }
+
+    let address = exporter.address;
+    drop(exporter);
+    let report = wait_for("a scrape to fail", || {
+        Some(stdout_of(&mut updater.command("check"))).filter(|text| text.contains("refused"))
+    });
+    let line = report.lines().find(|line| line.starts_with("WARN   updater main")).unwrap();
+    assert!(line.contains(&format!("fails to scrape 1 node, such as {address}: ")), "{line}");
 }

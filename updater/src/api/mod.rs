@@ -2,6 +2,7 @@
 
 mod call;
 mod chosen;
+pub mod columns;
 mod encode;
 mod failure;
 mod gzip;

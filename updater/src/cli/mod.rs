@@ -1,10 +1,12 @@
 //! The command line. `docs/cli.md` describes it.
+//!
+//! `commands` has a module for each command, and `flags` and `output` what several of them share.
 
 mod commands;
 mod flags;
 mod output;
 
-use std::io::{self, Write};
+use std::io;
 use std::process::ExitCode;
 
 use anyhow::Result;
@@ -12,7 +14,6 @@ use clap::{Parser, Subcommand};
 use joulebook_common::logging::LogFlags;
 
 use self::commands::*;
-use crate::text::format;
 
 /// Tells each job on a cluster what it used, emitted and cost
 #[derive(Parser)]
@@ -59,9 +60,9 @@ enum Command {
     /// Price and enhance stored jobs again, by the present configuration
     Recompute(recompute::Flags),
     /// Freeze a month's statement for each project
-    Close(statements::CloseFlags),
+    Close(close::Flags),
     /// List closed statements, or print them again
-    Statement(statements::PrintFlags),
+    Statement(statement::Flags),
     /// Run a command as a job, and print its energy, emissions and cost
     Run(run::Flags),
     /// Add to a custom metric of the job that this runs in, such as images=1200
@@ -93,9 +94,7 @@ pub fn main() -> ExitCode {
         Ok(code) => code,
         Err(error) if is_closed_pipe(&error) => ExitCode::SUCCESS,
         Err(error) => {
-            let lines = Vec::from_iter(format!("{error:#}").lines().map(format::harmless));
-            // There is nowhere left to report that this failed.
-            _ = writeln!(io::stderr(), "joulebook: {}", lines.join("\n"));
+            output::say(format_args!("{error:#}"));
             ExitCode::FAILURE
         }
     }
@@ -120,8 +119,8 @@ fn run(command: Command) -> Result<ExitCode> {
         Command::Enhancer(command) => enhancer::run(&command)?,
         Command::Explain(flags) => explain::run(&flags)?,
         Command::Recompute(flags) => recompute::run(&flags)?,
-        Command::Close(flags) => statements::close(&flags)?,
-        Command::Statement(flags) => statements::print(&flags)?,
+        Command::Close(flags) => close::run(&flags)?,
+        Command::Statement(flags) => statement::run(&flags)?,
         Command::Epilog(_) => epilog::main(),
         Command::Record(flags) => record::run(&flags)?,
         Command::Run(flags) => return Ok(run::run(&flags)),

@@ -40,10 +40,10 @@ impl InProcess {
         let peer = Peer { origin: Origin::Socket(uid), proof: Proof::LocalUser(uid) };
         let request = Request::get(format!("{BASE}{path}?{query}")).extension(peer).body(())?;
         let response = self.runtime.block_on(self.api.clone().answer(request.into_parts().0));
-        let (status, chunks) =
-            (response.status().as_u16(), response.into_body().into_data_stream());
+        let (head, body) = response.into_parts();
+        let chunks = body.into_data_stream();
         let body = Body { runtime: &self.runtime, chunks, unread: Bytes::new() };
-        Ok(Answer { status, body: Box::new(body) })
+        Ok(Answer { status: head.status.as_u16(), headers: head.headers, body: Box::new(body) })
     }
 }
 

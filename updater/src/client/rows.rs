@@ -1,38 +1,17 @@
 //! Reads a reply's envelope as a stream, so that memory does not grow with its rows.
 
-use std::fmt;
 use std::io::Read;
 
-use anyhow::{Result, anyhow, ensure};
+use anyhow::{Result, ensure};
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
 
-use super::Answer;
+use super::{Answer, broken};
 
-const MAX_REFUSAL_BYTES: u64 = 4096;
 const READ_AT_ONCE: usize = 1 << 16;
 
 /// What the envelope has beside its rows.
 pub type Notes = Map<String, Value>;
-
-/// The server's own words for why it does not answer.
-#[derive(Debug)]
-pub struct Refusal {
-    pub status: u16,
-    words: String,
-}
-
-impl fmt::Display for Refusal {
-    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
-        match self.status {
-            400 => write!(out, "{}", self.words),
-            403 => write!(out, "{}: `server.admin.users` lists the admins", self.words),
-            status => write!(out, "the server answers {status}: {}", self.words),
-        }
-    }
-}
-
-impl std::error::Error for Refusal {}
 
 pub(super) fn all<T: DeserializeOwned>(answer: Answer) -> Result<Vec<T>> {
     let mut rows = Vec::new();
@@ -44,15 +23,10 @@ pub(super) fn all<T: DeserializeOwned>(answer: Answer) -> Result<Vec<T>> {
 }
 
 pub(super) fn each<T: DeserializeOwned>(
-    Answer { status, body }: Answer,
+    answer: Answer,
     mut take: impl FnMut(T) -> Result<()>,
 ) -> Result<Notes> {
-    if !(200..300).contains(&status) {
-        let text = std::io::read_to_string(body.take(MAX_REFUSAL_BYTES)).unwrap_or_default();
-        let json: Value = serde_json::from_str(&text).unwrap_or_default();
-        let words = json["error"].as_str().unwrap_or(text.trim()).to_owned();
-        return Err(Refusal { status, words }.into());
-    }
+    let body = answer.accepted()?.body;
     let (mut json, mut notes) =
         (Json { body, held: Vec::new(), at: 0, is_whole: false }, Notes::new());
     let mut mark = json.mark(b"{")?;
@@ -135,16 +109,13 @@ impl Json<'_> {
     }
 }
 
-fn broken(cause: impl fmt::Display) -> anyhow::Error {
-    anyhow!("the reply broke off, or is not joulebook's: {cause}")
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
 
     fn read(status: u16, body: &str) -> Result<Vec<u8>, String> {
-        all(Answer { status, body: Box::new(body.as_bytes()) }).map_err(|error| error.to_string())
+        all(Answer { status, headers: <_>::default(), body: Box::new(body.as_bytes()) })
+            .map_err(|error| error.to_string())
     }
 
     #[test]
@@ -167,7 +138,8 @@ mod tests {
         for cut in 0..rows.len() + 2 {
             let start = r#"{"status":"success","data":"#;
             let body = format!("{start}{}{rows}}}", " ".repeat(READ_AT_ONCE - start.len() - cut));
-            let answer = || Answer { status: 200, body: Box::new(body.as_bytes()) };
+            let answer =
+                || Answer { status: 200, headers: <_>::default(), body: Box::new(body.as_bytes()) };
             assert_eq!(
                 all::<Value>(answer()).unwrap(),
                 serde_json::from_str::<Vec<Value>>(rows).unwrap()

@@ -90,11 +90,19 @@ impl Chart {
             "series": self.series,
         });
         let has_beneath = self.series.iter().any(|series| series.role == Role::Beneath);
-        let is_doubted = self.series.iter().any(|series| series.doubted.contains(&true));
+        let [is_hatched, is_dashed] = [true, false].map(|is_amount| {
+            let mut alike = self.series.iter().filter(|it| (it.role == Role::Amount) == is_amount);
+            alike.any(|series| series.doubted.contains(&true))
+        });
         Ok(html! {
             div.chart.tall[has_beneath] role="img" aria-label={ (self.description) ". The table below has the values." }
                 data-chart=(plan.to_string()) {}
-            @if is_doubted { p.key { "Hatched: not measured by our counters. Dashed: provisional." } }
+            @if is_hatched || is_dashed {
+                p.key {
+                    @if is_hatched { "Hatched: not measured by our counters. " }
+                    @if is_dashed { "Dashed: provisional." }
+                }
+            }
             details open[visit.has_any(&format!("{}.", self.id))] {
                 summary { "The same as a table" }
                 (table)

@@ -124,7 +124,7 @@ fn timeline(reports: &Reports, rows: &[EnergyRow]) -> Result<Markup> {
     };
     let intensities = steps.iter().map(|rows| {
         let is_provisional = rows.iter().any(|row| row.provisional);
-        (intensity(rows.iter().copied()), Doubts { is_provisional, ..Doubts::default() })
+        (intensity(rows.iter().copied()), Doubts::provisional_if(is_provisional))
     });
     let series = vec![
         amount(("host", "Jobs"), |row| Some(row.jobs_kwh)),

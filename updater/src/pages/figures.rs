@@ -6,6 +6,7 @@ use maud::{Markup, Render, html};
 use crate::queries::usage::Row;
 use crate::queries::{Basis, Unit};
 use crate::text::format;
+use crate::text::paint::Tint;
 
 /// Below this share of what was held, a bar is flagged.
 const LOW_PERCENT: f64 = 25.0;
@@ -59,6 +60,20 @@ impl Doubts {
         Self { is_partial: doubts.is_partial || unpriced.is_some(), ..doubts }
     }
 
+    /// What either has.
+    pub fn or(self, other: Self) -> Self {
+        Self {
+            is_modelled: self.is_modelled || other.is_modelled,
+            is_indirect: self.is_indirect || other.is_indirect,
+            is_partial: self.is_partial || other.is_partial,
+            is_provisional: self.is_provisional || other.is_provisional,
+        }
+    }
+
+    pub fn provisional_if(is_provisional: bool) -> Self {
+        Self { is_provisional, ..Self::default() }
+    }
+
     pub fn words(self) -> String {
         let all = [
             (self.is_modelled, "modelled"),
@@ -95,7 +110,7 @@ impl Figure {
     }
 
     pub fn money(amount: Option<f64>, currency: Option<&str>) -> Self {
-        let show = |amount| grouped(&format::money(amount, currency.unwrap_or_default()));
+        let show = |amount| format::grouped(&format::money(amount, currency.unwrap_or_default()));
         Self::new(amount, show).in_currency(currency)
     }
 
@@ -153,13 +168,6 @@ impl Render for Figure {
     }
 }
 
-/// Puts commas between the thousands of the number that `text` begins with.
-pub fn grouped(text: &str) -> String {
-    let (sign, text) = text.split_at(usize::from(text.starts_with('-')));
-    let (whole, rest) = text.split_at(text.bytes().take_while(u8::is_ascii_digit).count());
-    format!("{sign}{}{rest}", whole.parse().map_or_else(|_| whole.to_owned(), format::count))
-}
-
 pub fn legend() -> Markup {
     html! {
         ul.legend aria-label="Signs on figures" {
@@ -201,11 +209,11 @@ pub fn gauge(title: &str, percent: Option<f64>, beneath: &str, is_rising: bool) 
 /// A scheduler's state, by its first word.
 pub fn state(state: &str) -> Markup {
     let word = state.split(' ').next().unwrap_or_default().to_lowercase();
-    let kind = match word.as_str() {
-        "completed" | "done" | "succeeded" => "good",
-        "running" | "active" => "live",
-        "failed" | "node_fail" | "out_of_memory" | "exit" | "error" => "bad",
-        "timeout" | "preempted" | "deadline" => "warn",
+    let kind = match Tint::of_state(&word) {
+        Tint::Good => "good",
+        Tint::Accent => "live",
+        Tint::Bad => "bad",
+        Tint::Doubtful => "warn",
         _ => "other",
     };
     html! { @if !word.is_empty() { span class={ "badge state " (kind) } { (super::layout::name(&word.replace('_', " "))) } } }

@@ -7,12 +7,12 @@ use maud::{Markup, Render, html};
 use super::chart::{self, Chart, Role, Series};
 use super::figures::{self, Doubts, Figure, bar, gauge, tile};
 use super::layout::{NotFound, Page, Section, card, empty, facts, heading, name};
-use super::reports::{CARBON, TARIFF};
+use super::reports::CARBON;
 use super::visit::Visit;
 use super::{jobs, working};
 use crate::accounting::MINUTE;
-use crate::queries::receipt::{PowerPoint, Receipt, Use};
-use crate::queries::{BadRequest, Basis, Unit};
+use crate::queries::receipt::{PowerPoint, Receipt, Topic};
+use crate::queries::{BadRequest, Basis, Billed, Unit};
 use crate::store::factors::{Kind, Status};
 use crate::text::format;
 
@@ -32,7 +32,7 @@ pub async fn page(visit: &Visit) -> Result<Page> {
         })
     })?;
     let unit = &receipt.working.unit;
-    let id = unit.display_id.as_ref().unwrap_or(&unit.uuid);
+    let id = unit.shown_id();
     let title = html! {
         @if unit.name.is_empty() { "Job " (name(id)) } @else { (name(&unit.name)) }
     };
@@ -74,7 +74,7 @@ fn badges(receipt: &Receipt) -> Markup {
                 Some(basis) => span.badge.doubt { "≈ " (basis.to_string()) },
             }
             @if doubts.is_partial && unit.basis.is_some() {
-                span.badge.doubt { "≥ readings for " (format::percent((100.0 * unit.coverage).floor())) " of its time" }
+                span.badge.doubt { "≥ readings for " (format::coverage(unit.coverage)) " of its time" }
             }
             @if doubts.is_provisional { span.badge.doubt { "* provisional" } }
             @if receipt.live { span.badge.live { "read just now" } }
@@ -100,7 +100,11 @@ fn other_runs(visit: &Visit, runs: &[Receipt], shown: &Unit) -> Markup {
 fn tiles(visit: &Visit, unit: &Unit) -> Markup {
     let (priced, footprint) = (Doubts::of_priced_run(unit), &unit.footprint);
     let cost = |name| Figure::money(unit.metric("total_cost", name), unit.currency.as_deref());
-    let charge = cost("tariff").with(Doubts { is_provisional: !unit.settled, ..Doubts::default() });
+    let billed = unit.billed().map(|Billed { amount, has_electricity }| {
+        let doubts = if has_electricity { priced } else { Doubts::provisional_if(!unit.settled) };
+        let amount = Figure::money(Some(amount), unit.currency.as_deref()).with(doubts);
+        html! { @if has_electricity { "Billed, with the tariff: " } @else { "Not billed. The tariff bills " } (amount) }
+    });
     html! {
         dl.tiles {
             (tile("Energy", Figure::energy(unit.energy_kwh()).with(Doubts::of_run(unit)), html! {
@@ -109,9 +113,7 @@ fn tiles(visit: &Visit, unit: &Unit) -> Markup {
             (tile("Emissions, CO₂e", Figure::emissions(unit.emissions_gms).with(priced), html! {
                 @if let Some(grams) = footprint.mean_intensity_gms_per_kwh { "at a mean of " (format::number(grams)) " g/kWh" }
             }))
-            (tile("Electricity", cost("electricity").with(priced), html! {
-                @if charge.value.is_some() { (TARIFF) (charge) }
-            }))
+            (tile("Electricity", cost("electricity").with(priced), billed.unwrap_or_default()))
             (tile(
                 if unit.ended_at_ts.is_some() { "Ran for" } else { "Running for" },
                 Figure::duration(unit.metric("total_time_seconds", "walltime")),
@@ -141,12 +143,11 @@ fn power(visit: &Visit, receipt: &Receipt) -> Result<Markup> {
         let kind = if name == CARBON { Kind::Carbon } else { Kind::Price };
         let factors = &receipt.working.unit.factors;
         let is_awaited = factors.iter().any(|it| it.kind == kind && it.status != Status::Final);
-        let point = |at: &PowerPoint| {
-            (part(at), Doubts { is_provisional: is_awaited && at.provisional, ..Doubts::default() })
-        };
+        let point =
+            |at: &PowerPoint| (part(at), Doubts::provisional_if(is_awaited && at.provisional));
         Series::new(name, unit, role, steps.iter().map(point))
     };
-    let price = format!("{}/kWh", unit.currency.as_deref().unwrap_or_default());
+    let price = format!("{}/kWh", unit.currency_code());
     let mut series = vec![
         amount(("host", "Host"), Component::Host, |at| at.host_watts),
         rate(CARBON, "g/kWh", Role::Rate, |at| at.intensity_gms_per_kwh),
@@ -162,26 +163,16 @@ fn power(visit: &Visit, receipt: &Receipt) -> Result<Markup> {
 }
 
 fn efficiency(receipt: &Receipt) -> Markup {
-    let (of, is_running) = (&receipt.efficiency, receipt.working.unit.ended_at_ts.is_none());
-    let line = |title, share: &Option<Use>, show: fn(f64) -> String, what: &str, is_rising| {
-        let words =
-            share.as_ref().map(|it| format!("{} of {} {what}", show(it.used), show(it.held)));
-        gauge(title, share.map(Use::percent), &words.unwrap_or_default(), is_rising)
-    };
-    let is_one = |share: &Option<Use>| share.is_some_and(|it| it.held == 1.0);
-    let cores = if is_one(&of.cpu) { "core busy" } else { "cores busy" };
-    let gpus = if is_one(&of.gpu) { "GPU busy" } else { "GPUs busy" };
-    let count =
-        |count: f64| if count.fract() == 0.0 { count.to_string() } else { format::number(count) };
+    let is_running = receipt.working.unit.ended_at_ts.is_none();
+    let is_rising = |topic| is_running && matches!(topic, Topic::Memory | Topic::Time);
     html! {
-        @if [&of.cpu, &of.memory, &of.gpu, &of.time].iter().all(|share| share.is_none()) {
+        @if receipt.efficiency.lines().next().is_none() {
             p.about { "No node has measured what this job used." }
         } @else {
             dl.gauges {
-                (line("CPU", &of.cpu, count, cores, false))
-                (line("GPU", &of.gpu, count, gpus, false))
-                (line("Memory", &of.memory, format::bytes, "at its peak", is_running))
-                (line("Time limit", &of.time, format::duration, "", is_running))
+                @for (topic, title, share, words) in receipt.efficiency.lines() {
+                    (gauge(title, Some(share.percent()), &words, is_rising(topic)))
+                }
             }
         }
     }
@@ -240,9 +231,7 @@ fn record(visit: &Visit, receipt: &Receipt) -> Markup {
         |time: Option<i64>| html! { @if let Some(time) = time { (visit.time(time, MOMENT)) } };
     let known =
         |figure: Figure| if figure.value.is_some() { figure.render() } else { Markup::default() };
-    let count = |count: u32| {
-        known(Figure::new((count > 0).then_some(count.into()), |_| format::count(count.into())))
-    };
+    let count = |count: f64| known(Figure::new((count > 0.0).then_some(count), format::number));
     let mut pairs = vec![
         ("Submitted", time(unit.created_at_ts)),
         ("Started", time(Some(unit.started_at_ts))),
@@ -253,8 +242,8 @@ fn record(visit: &Visit, receipt: &Receipt) -> Markup {
         ("Partition", name(&tags.partition)),
         ("QOS", name(&tags.qos)),
         ("Nodes", name(&tags.nodelist)),
-        ("Cores", count(held.cpus)),
-        ("GPUs", count(held.gpus)),
+        ("Cores", count(held.cores())),
+        ("GPUs", count(held.gpus.into())),
         ("Memory", known(Figure::new((held.mem > 0).then_some(held.mem as f64), format::bytes))),
         ("Folder", name(&tags.workdir)),
         ("Embodied CO₂e", known(Figure::emissions(footprint.embodied_gms))),

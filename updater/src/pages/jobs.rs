@@ -14,7 +14,7 @@ use super::visit::Visit;
 use crate::accounting::{DAY, SECOND, Window};
 use crate::queries::usage::By;
 use crate::queries::{BadRequest, Filter, Listing, Paging, Unit, When};
-use crate::text::format::harmless;
+use crate::text::format::{self, harmless};
 
 pub const TABLE: &str = "jobs";
 const PAGE: usize = 25;
@@ -133,12 +133,12 @@ impl List<'_> {
             Cell::time(visit, end, if is_recent { "%-d %b %H:%M" } else { "%-d %b %Y" })
         };
         let mut cells = vec![
-            title(unit.display_id.as_ref().unwrap_or(&unit.uuid), &unit.name, &target),
+            title(unit.shown_id(), &unit.name, &target),
             Cell::text(&unit.project),
             Cell::new(&unit.state, figures::state(&unit.state)),
             unit.ended_at_ts.map_or_else(Cell::blank, ended),
             Figure::duration(unit.metric("total_time_seconds", "walltime")).into(),
-            Figure::count(held.cpus.into()).into(),
+            Figure::new(Some(held.cores()), format::number).into(),
             if held.gpus > 0 { Figure::count(held.gpus.into()).into() } else { Cell::blank() },
             used("avg_cpu_usage"),
             if held.gpus > 0 { used("avg_gpu_usage") } else { Cell::blank() },

@@ -85,7 +85,7 @@ impl<'a> Reports<'a> {
         };
         let intensities = steps.iter().map(|row| {
             let is_provisional = row.is_some_and(|row| row.provisional_kwh.is_some());
-            (row.and_then(intensity), Doubts { is_provisional, ..Doubts::default() })
+            (row.and_then(intensity), Doubts::provisional_if(is_provisional))
         });
         let series = vec![
             energy(("host", "Host"), |row| row.host_energy_kwh),
@@ -170,8 +170,6 @@ impl<'a> Reports<'a> {
     }
 }
 
-/// What comes before a charge that stands beneath the cost of electricity.
-pub const TARIFF: &str = "Tariff, without electricity: ";
 pub const CARBON: (&str, &str) = ("carbon", "Carbon intensity");
 
 /// The rows that begin in each step.
@@ -235,7 +233,7 @@ pub fn tiles(totals: &[Row]) -> Markup {
                 }
             }))
             (tile("Electricity", html! { @for row in totals { div { (electricity(row)) } } }, html! {
-                @for row in charged { div { (TARIFF) (charges(row)) } }
+                @for row in charged { div { "Tariff, without electricity: " (charges(row)) } }
             }))
             (tile("Jobs", Figure::count(total.runs), held.join(", ")))
         }

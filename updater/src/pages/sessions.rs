@@ -3,15 +3,15 @@
 //! The key and the sessions are in this process's memory alone, so a restart ends them all.
 
 use std::collections::HashMap;
-use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, anyhow};
 use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
+use parking_lot::Mutex;
 use ring::digest::SHA256_OUTPUT_LEN;
 use ring::hmac;
-use ring::rand::{SecureRandom, SystemRandom};
+use ring::rand::{SystemRandom, generate};
 use serde::{Deserialize, Serialize};
 
 pub const LINK_LIFE: Duration = Duration::from_mins(5);
@@ -66,7 +66,7 @@ impl Sessions {
 
     /// A new session's cookie and the link's target; `None` if the link is forged, used or old.
     pub fn redeem(&self, token: &str, now: Instant) -> Result<Option<(String, String)>> {
-        let (mut state, age) = (self.state(), now.duration_since(self.born).as_secs());
+        let (mut state, age) = (self.state.lock(), now.duration_since(self.born).as_secs());
         let Some(ticket) = self.verify(token).filter(|ticket| age < ticket.expires) else {
             return Ok(None);
         };
@@ -86,12 +86,12 @@ impl Sessions {
     }
 
     pub fn find(&self, cookie: &str, now: Instant) -> Option<Identity> {
-        let (who, began) = self.state().open.get(cookie)?.clone();
+        let (who, began) = self.state.lock().open.get(cookie)?.clone();
         (now < began + SESSION_LIFE).then_some(who)
     }
 
     pub fn end(&self, cookie: &str) {
-        self.state().open.remove(cookie);
+        self.state.lock().open.remove(cookie);
     }
 
     /// A label of a host name, which is the same for all of a user's links and cannot be guessed.
@@ -107,18 +107,11 @@ impl Sessions {
         hmac::verify(&self.key, ticket, tag).ok()?;
         postcard::from_bytes(ticket).ok()
     }
-
-    fn state(&self) -> MutexGuard<'_, State> {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner)
-    }
 }
 
 fn random<const N: usize>() -> Result<[u8; N]> {
-    let mut bytes = [0; N];
-    SystemRandom::new()
-        .fill(&mut bytes)
-        .map_err(|_| anyhow!("the system gives no random bytes"))?;
-    Ok(bytes)
+    let bytes = generate(&SystemRandom::new()).map_err(|_| anyhow!("there is no randomness"))?;
+    Ok(bytes.expose())
 }
 
 #[cfg(test)]

@@ -4,13 +4,14 @@ use anyhow::{Context, Result};
 use jiff::civil::Date;
 use maud::{Markup, html};
 
-use super::figures::{Doubts, Figure, grouped, tile};
+use super::figures::{Doubts, Figure, tile};
 use super::layout::{NotFound, Page, Section, card, empty, facts, heading, name};
 use super::table::{Cell, Column, Table};
 use super::visit::Visit;
 use crate::queries::BadRequest;
 use crate::statements::{self, Line, Month, Statement, Total, Wanted, text};
 use crate::tariffs::Item;
+use crate::text::format::grouped;
 
 async fn find(visit: &Visit) -> Result<Vec<Statement>> {
     let month = visit.parse("month", "a month such as 2026-01")?;
@@ -92,7 +93,7 @@ fn list(visit: &Visit, all: &[Statement]) -> Result<Markup> {
         let draft = || Cell::new("draft", html! { span.badge.doubt { "draft" } });
         let total = match &it.totals[..] {
             [total] => amount(&total.amount, total.currency.code())
-                .with(Doubts { is_provisional: it.number.is_none(), ..Doubts::default() })
+                .with(Doubts::provisional_if(it.number.is_none()))
                 .into(),
             totals => Cell::text(&text::amounts(totals)),
         };
@@ -157,7 +158,10 @@ pub async fn one(visit: &Visit) -> Result<Page> {
                 }))
             }
             (lines("Charges", &it, &it.lines))
-            @if !it.not_charged.is_empty() { (lines("Not charged: the electricity", &it, &it.not_charged)) }
+            @if !it.not_charged.is_empty() { (lines("Electricity that is not charged", &it, &it.not_charged)) }
+            @if !it.price_providers.is_empty() {
+                p.about { "Price of electricity: " (name(&it.price_providers.join(", "))) }
+            }
             @if !it.notes.is_empty() {
                 h2 { "Notes" }
                 ul.notes { @for note in &it.notes { li { (text::note(note)) "." } } }

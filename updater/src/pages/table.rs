@@ -263,13 +263,7 @@ impl<'a> Table<'a> {
                 Value::Number(number) => number.to_string(),
                 Value::Text(text) => quoted(text),
             };
-            let any = |has: fn(&Doubts) -> bool| row.iter().any(|cell| has(&cell.doubts));
-            let doubts = Doubts {
-                is_modelled: any(|it| it.is_modelled),
-                is_indirect: any(|it| it.is_indirect),
-                is_partial: any(|it| it.is_partial),
-                is_provisional: any(|it| it.is_provisional),
-            };
+            let doubts = row.iter().map(|cell| cell.doubts).fold(Doubts::default(), Doubts::or);
             let currency = row.iter().find_map(|cell| cell.currency.as_deref());
             let currency = has_money.then(|| quoted(currency.unwrap_or_default()));
             let cells = row.iter().map(text).chain(currency).chain([quoted(&doubts.words())]);

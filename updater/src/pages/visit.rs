@@ -11,8 +11,9 @@ use url::form_urlencoded;
 
 use super::Pages;
 use crate::access::Viewer;
-use crate::accounting::{Millis, timestamp};
+use crate::accounting::Millis;
 use crate::queries::BadRequest;
+use crate::text::format;
 
 /// The parameters that go along from page to page.
 const LASTING: [&str; 4] = ["days", "from", "to", "cluster"];
@@ -56,7 +57,7 @@ impl Visit {
 
     /// `time` by the server's clocks, in the `strftime` format `pattern`.
     pub fn time(&self, time: Millis, pattern: &str) -> String {
-        timestamp(time).to_zoned_datetime(self.zone().clone()).strftime(pattern).to_string()
+        format::time(time, self.zone(), pattern)
     }
 
     /// An empty parameter is none.

@@ -1,4 +1,4 @@
-//! Who wasted the most, for admins. Jobs are ranked only on request, since that reads each run.
+//! Who wasted the most, for admins. Jobs are ranked only on request, since that takes longer.
 
 use anyhow::Result;
 use maud::{Markup, html};
@@ -69,7 +69,11 @@ fn of_jobs(visit: &Visit, db: &Connection, reports: &Reports) -> Result<Markup> 
             [&row.uuid, &row.name, &row.username, &row.project, &row.cluster_id]
                 .map(|text| text.as_deref().unwrap_or_default());
         let target = jobs::link(visit, id, cluster, row.started_at_ts.unwrap_or_default());
-        vec![jobs::title(id, name, &target), Cell::text(user), Cell::text(project)]
+        vec![
+            jobs::title(row.display_id.as_deref().unwrap_or(id), name, &target),
+            Cell::text(user),
+            Cell::text(project),
+        ]
     };
     let body = html! {
         p.about {

@@ -15,8 +15,7 @@ use crate::text::format;
 
 pub fn cards(visit: &Visit, run: &Explanation) -> Result<Markup> {
     let unit = &run.unit;
-    let share =
-        |share: f64| html! { (format::percent((100.0 * share).floor())) " of its node time" };
+    let share = |share: f64| html! { (format::coverage(share)) " of its node time" };
     let enhancers = Vec::from_iter(unit.enhancement.enhancers.iter().map(ToString::to_string));
     let mut pairs = vec![
         ("Meters", name(unit.source.as_deref().unwrap_or("none"))),
@@ -29,9 +28,10 @@ pub fn cards(visit: &Visit, run: &Explanation) -> Result<Markup> {
             name(unit.enhancement.failing_enhancer.as_deref().unwrap_or_default()),
         ),
     ];
-    pairs.extend(run.allocations.iter().map(|part| {
-        let (held, time) = (&part.held, format::duration(part.seconds));
-        ("Resized", html! { (held.nodes) " nodes, " (held.cpus) " cores, " (held.gpus) " GPUs for " (time) })
+    // A pod that holds a part of a core has one entry, and was never resized.
+    pairs.extend(run.allocations.iter().filter(|_| run.allocations.len() > 1).map(|part| {
+        let held = format::allocation(part.held.nodes, part.held.cores(), part.held.gpus, 0);
+        ("Resized", html! { (held) " for " (format::duration(part.seconds)) })
     }));
     let part = |title: &str, id: &str, is_empty: bool, table: Markup| {
         html! {
@@ -56,9 +56,8 @@ pub fn cards(visit: &Visit, run: &Explanation) -> Result<Markup> {
 
 fn factor(factor: Option<&Factor>) -> Cell {
     let is_provisional = factor.is_some_and(|factor| factor.status != Status::Final);
-    let figure =
-        Figure::new(factor.map(|it| it.value), |it| ((it * 1e4).round() / 1e4).to_string());
-    figure.with(Doubts { is_provisional, ..Doubts::default() }).into()
+    let figure = Figure::new(factor.map(|it| it.value), format::factor);
+    figure.with(Doubts::provisional_if(is_provisional)).into()
 }
 
 fn charges(visit: &Visit, unit: &Unit) -> Result<Markup> {
@@ -76,7 +75,7 @@ fn charges(visit: &Visit, unit: &Unit) -> Result<Markup> {
             vec![
                 Cell::text(&item),
                 Cell::text(&rule),
-                Figure::new(Some(reason.quantity), |_| quantity).into(),
+                Figure::new(Some(reason.quantity), |_| format::grouped(&quantity)).into(),
                 reason.rate.map_or_else(Cell::blank, |it| Figure::new(Some(it), |_| rate).into()),
                 Figure::money(charge.amount, Some(reason.currency.code())).into(),
             ]

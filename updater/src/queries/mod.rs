@@ -23,15 +23,17 @@ pub mod usage;
 
 pub use billing::{Billable, Billables, Headlines, oldest_runs};
 pub use job_ids::{Lifetime, Placement, job_label, lifetimes, placements, sees_every_run};
-pub use listing::{Cell, Filter, Listing, Paging, Portion, Position, RecordFields, SortKey, When};
+pub use listing::{
+    Cell, Filter, Listing, Nodes, Paging, Portion, Position, RecordFields, SortKey, When,
+};
 pub use receipt::explain::{Explanation, NodeWorking, SlotWorking, explain};
 pub use reconcile::{Balance, GroupBy, measured_shares, reconcile};
 pub use runs::{Basis, jobs_to_enhance};
 #[cfg(test)]
 pub use units::units;
 pub use units::{
-    Allocation, Charge, Column, Condition, Enhancement, Groups, MetricMap, Metrics, Per, Reason,
-    Sums, Unit, clock_text, selects, units_by_row,
+    Allocation, Billed, Charge, Column, Condition, Enhancement, Groups, MetricMap, Metrics, Per,
+    Reason, Sums, Unit, clock_text, selects, units_by_row,
 };
 
 /// A question that cannot be answered as it was put: status 400. The caller may read it.

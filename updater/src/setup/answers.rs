@@ -42,15 +42,20 @@ pub struct Prompt<I, O> {
 impl<I: BufRead, O: Write> Prompt<I, O> {
     pub fn answers(&mut self, given: &Given, likely_country: Option<Country>) -> Result<Answers> {
         let country = likely_country.map_or("world", |country| country.name());
-        let country = self.ask("Country", country, &given.country, str::parse)?;
-        let pue =
-            self.ask("PUE: the facility's energy over the IT energy", "1", &given.pue, pue)?;
-        let price = self.ask("Price of a kWh, such as 0.18 EUR", "none", &given.price, price)?;
+        let country = self.ask("Country", country, ("country", &given.country), str::parse)?;
+        let pue = self.ask(
+            "PUE: the facility's energy over the IT energy",
+            "1",
+            ("pue", &given.pue),
+            pue,
+        )?;
+        let price =
+            self.ask("Price of a kWh, such as 0.18 EUR", "none", ("price", &given.price), price)?;
         let price = match price {
             None => None,
             Some((amount, Some(currency))) => Some((amount, currency)),
             Some((amount, None)) => {
-                Some((amount, self.ask("Currency", "", &given.currency, currency)?))
+                Some((amount, self.ask("Currency", "", ("currency", &given.currency), currency)?))
             }
         };
         Ok(Answers { country, pue, price })
@@ -61,11 +66,12 @@ impl<I: BufRead, O: Write> Prompt<I, O> {
         &mut self,
         question: &str,
         default: &str,
-        given: &Option<String>,
+        (flag, given): (&str, &Option<String>),
         read: impl Fn(&str) -> Result<T, String>,
     ) -> Result<T> {
+        let refusal = |cause| anyhow!("--{flag}: {cause}");
         if let Some(answer) = given {
-            return read(answer.trim()).map_err(|cause| anyhow!(cause));
+            return read(answer.trim()).map_err(refusal);
         }
         let hint = if default.is_empty() { String::new() } else { format!(" [{default}]") };
         loop {
@@ -79,7 +85,7 @@ impl<I: BufRead, O: Write> Prompt<I, O> {
             }
             match read(answer) {
                 Err(cause) if self.asks_again && !is_over => writeln!(self.output, "  {cause}")?,
-                outcome => return outcome.map_err(|cause| anyhow!(cause)),
+                outcome => return outcome.map_err(refusal),
             }
         }
     }
@@ -158,6 +164,6 @@ mod tests {
         let expected = Answers { country: "FR".parse().unwrap(), pue: 1.3, price };
         assert_eq!(answer(typed, true).unwrap(), expected);
         assert!(answer(typed, false).unwrap_err().to_string().contains("the nearest is France"));
-        assert!(answer("\n\n0.2\n", true).unwrap_err().to_string().contains("currency"));
+        assert!(answer("\n\n0.2\n", true).unwrap_err().to_string().starts_with("--currency: "));
     }
 }

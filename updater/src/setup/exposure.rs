@@ -1,6 +1,7 @@
-//! Finds out which of the exporters, the engines and the server answer a stranger.
+//! Finds out what is open to a stranger: exporters, engines, the server, and secrets in its file.
 
 use std::collections::HashSet;
+use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::time::Duration;
 use std::{fs, thread};
@@ -9,8 +10,11 @@ use anyhow::Result;
 use jiff::Timestamp;
 use joulebook_common::series::NODE_TIME;
 use joulebook_common::web_client::{WebClientConfig, WebUrl};
+use joulebook_common::yaml::{self, Variables};
+use serde_json::Value;
 
 use crate::config::{Config, Updater};
+use crate::enhancers::names_a_secret;
 use crate::tsdb::Client;
 
 /// In the data folder: where the server last listened, an address to a line.
@@ -19,7 +23,7 @@ const PATIENCE: Duration = Duration::from_secs(3);
 /// Of a larger cluster's exporters, this many are tried, spread evenly.
 const MOST_TRIED: usize = 64;
 
-/// Something that answers without credentials.
+/// Something that takes no credentials.
 pub struct Opening {
     pub subject: String,
     pub finding: String,
@@ -97,4 +101,45 @@ fn answers_anyone(url: &WebUrl, path: &str) -> bool {
 fn answers(web: &WebClientConfig, path: &str, query: &[(&str, &str)]) -> bool {
     let reply = web.client(PATIENCE).and_then(|client| client.send(client.get(path).query(query)));
     reply.is_ok_and(|reply| reply.status().is_success())
+}
+
+/// Names the keys that hold a secret, if the file and its folders are open to everyone.
+pub fn readable_secrets(file: &Path) -> Option<Opening> {
+    let allows = |path: &Path, bit| path.metadata().is_ok_and(|it| it.mode() & bit != 0);
+    let file = file.canonicalize().ok()?;
+    if !allows(&file, 0o004) || !file.ancestors().skip(1).all(|folder| allows(folder, 0o001)) {
+        return None;
+    }
+    let mut keys = Vec::new();
+    find_secrets("", &yaml::read(&file, Variables::expand_if(false)).ok()?.to().ok()?, &mut keys);
+    let (file, names) = (file.display(), keys.join(", "));
+    (!keys.is_empty()).then(|| Opening {
+        subject: "configuration".to_owned(),
+        finding: format!(
+            "every user can read {file}, which holds secrets ({names}): run `chmod o-r` on it"
+        ),
+    })
+}
+
+fn find_secrets(key: &str, value: &Value, found: &mut Vec<String>) {
+    match value {
+        Value::Object(entries) => {
+            for (name, value) in entries {
+                find_secrets(format!("{key}.{name}").trim_start_matches('.'), value, found);
+            }
+        }
+        Value::Array(items) => items.iter().for_each(|item| find_secrets(key, item, found)),
+        Value::Null | Value::Bool(_) => {}
+        _ => {
+            let text = value.as_str().unwrap_or("a number");
+            let has_password = url::Url::parse(text)
+                .is_ok_and(|url| url.password().is_some_and(|it| !it.starts_with('$')));
+            let is_secret =
+                names_a_secret(key) || key.ends_with("tls_config.key") || key.ends_with("_JWT");
+            // A variable's name is no secret.
+            if has_password || (is_secret && !text.is_empty() && !text.starts_with('$')) {
+                found.push(key.to_owned());
+            }
+        }
+    }
 }

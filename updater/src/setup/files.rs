@@ -17,7 +17,7 @@ use crate::config::Config;
 pub const USUAL_FOLDER: &str = "/etc/joulebook";
 /// Every node has the same certificate, so Prometheus expects this name of each.
 const EXPORTER_NAME: &str = "joulebook-exporter";
-const EXPORTER_PORT: u16 = 9010;
+pub const EXPORTER_PORT: u16 = 9010;
 /// The password is random, so it needs no slow hash.
 const BCRYPT_COST: u32 = 5;
 

@@ -7,5 +7,5 @@ mod files;
 mod machine;
 
 pub use answers::{Answers, Given, Prompt};
-pub use files::{Installation, USUAL_FOLDER};
+pub use files::{EXPORTER_PORT, Installation, USUAL_FOLDER};
 pub use machine::Machine;

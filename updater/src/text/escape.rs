@@ -2,11 +2,11 @@
 
 use std::borrow::Cow;
 
-use super::csv::{quoted, spreadsheet_text};
+use super::csv::{spreadsheet_text, write_quoted};
 use super::format::{harmless, steers};
 
-pub fn csv(text: &str) -> String {
-    quoted(&harmless(text))
+pub fn csv(text: &str, out: &mut Vec<u8>) {
+    if text.contains(steers) { write_quoted(&harmless(text), out) } else { write_quoted(text, out) }
 }
 
 /// The delimiter's letters become escapes, and so does a quote that a spreadsheet would take off.
@@ -23,8 +23,7 @@ pub fn parsable(text: &str, delimiter: &str) -> String {
 }
 
 pub fn html(text: &str) -> String {
-    let text = harmless(text).replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;");
-    text.replace('"', "&quot;").replace('\'', "&#39;")
+    maud::html! { (harmless(text)) }.into_string()
 }
 
 /// A dot or a colon before a digit starts no link, so figures and times stay as they are.

@@ -1,6 +1,10 @@
-//! Figures and names as people read them at a terminal.
+//! Figures, times and names as people read them.
 
 use std::ops::RangeInclusive;
+
+use jiff::tz::TimeZone;
+
+use crate::accounting::{Millis, timestamp};
 
 /// What stands for a figure that is not known.
 pub const UNKNOWN: &str = "-";
@@ -21,14 +25,50 @@ pub fn emissions(grams: f64) -> String {
     scaled(grams * 1e3, &["mg", "g", "kg", "t"])
 }
 
+/// Where no heading says what the mass is of.
+pub fn carbon(grams: f64) -> String {
+    emissions(grams) + " CO2e"
+}
+
 /// To the cent, or to two significant digits where that is finer.
 pub fn money(amount: f64, currency: &str) -> String {
-    let decimals = if amount == 0.0 { 2 } else { decimals_for(amount, 2).clamp(2, 9) };
+    // No energy at a negative price costs -0.0.
+    let (amount, decimals) =
+        if amount == 0.0 { (0.0, 2) } else { (amount, decimals_for(amount, 2).clamp(2, 9)) };
     format!("{amount:.decimals$} {}", harmless(currency)).trim_end().to_owned()
 }
 
 pub fn percent(percent: f64) -> String {
     format!("{percent:.0}%")
+}
+
+/// Of a share from 0 to 1. Anything short of the whole must not read as 100%.
+pub fn coverage(share: f64) -> String {
+    percent(coverage_percent(share))
+}
+
+pub fn coverage_percent(share: f64) -> f64 {
+    // 100 times 0.29 is a little less than 29.
+    (100.0 * share + 1e-9).floor().min(if share < 1.0 { 99.0 } else { 100.0 })
+}
+
+/// A PUE, an intensity or a price, with enough digits to check a figure by.
+pub fn factor(value: f64) -> String {
+    let decimals = decimals_for(value, 5).min(9);
+    without_zeros(format!("{value:.decimals$}"))
+}
+
+/// By the clocks of `zone`, in the `strftime` format `pattern`.
+pub fn time(time: Millis, zone: &TimeZone, pattern: &str) -> String {
+    timestamp(time).to_zoned_datetime(zone.clone()).strftime(pattern).to_string()
+}
+
+/// Such as `1 node, 16 cores, 128 GiB`, without what is 0.
+pub fn allocation(nodes: u32, cores: f64, gpus: u32, memory_bytes: i64) -> String {
+    let counts = [(nodes.into(), "node"), (cores, "core"), (gpus.into(), "GPU")];
+    let counts = counts.into_iter().filter(|(amount, _)| *amount > 0.0);
+    let memory = (memory_bytes > 0).then(|| bytes(memory_bytes as f64));
+    Vec::from_iter(counts.map(|(amount, noun)| quantity(amount, noun)).chain(memory)).join(", ")
 }
 
 pub fn power(watts: f64) -> String {
@@ -69,7 +109,19 @@ pub fn count(count: u64) -> String {
 
 /// For a noun whose plural ends in s.
 pub fn several(amount: u64, noun: &str) -> String {
-    format!("{} {noun}{}", count(amount), if amount == 1 { "" } else { "s" })
+    quantity(amount as f64, noun)
+}
+
+/// The same for what has fractions, such as a pod's cores.
+pub fn quantity(amount: f64, noun: &str) -> String {
+    format!("{} {noun}{}", number(amount), if amount == 1.0 { "" } else { "s" })
+}
+
+/// Puts commas between the thousands of the number that `text` begins with.
+pub fn grouped(text: &str) -> String {
+    let (sign, text) = text.split_at(usize::from(text.starts_with('-')));
+    let (whole, rest) = text.split_at(text.bytes().take_while(u8::is_ascii_digit).count());
+    format!("{sign}{}{rest}", whole.parse().map_or_else(|_| whole.to_owned(), count))
 }
 
 /// Three significant digits or all the whole ones, without zeros at the end.
@@ -79,7 +131,14 @@ pub fn number(value: f64) -> String {
         return sign.to_owned() + &count(value.abs().round() as u64);
     }
     let decimals = decimals_for(value, 3).clamp(1, 9);
-    format!("{value:.decimals$}").trim_end_matches('0').trim_end_matches('.').to_owned()
+    without_zeros(format!("{value:.decimals$}"))
+}
+
+fn without_zeros(number: String) -> String {
+    if !number.contains('.') {
+        return number;
+    }
+    number.trim_end_matches('0').trim_end_matches('.').to_owned()
 }
 
 pub fn or_unknown<T>(value: Option<T>, show: impl FnOnce(T) -> String) -> String {
@@ -134,7 +193,7 @@ mod tests {
         let energies = [0.0, 2.5e-8, 0.01234, 0.9999, 1234.0].map(energy);
         assert_eq!(energies, ["0 Wh", "0.0250 mWh", "12.3 Wh", "1.00 kWh", "1.23 MWh"]);
         assert_eq!([0.5, 4.2e9].map(emissions), ["500 mg", "4200 t"]);
-        let amounts = [0.0, 0.000_123, -12.3].map(|amount| money(amount, "EUR"));
+        let amounts = [-0.0, 0.000_123, -12.3].map(|amount| money(amount, "EUR"));
         assert_eq!(amounts, ["0.00 EUR", "0.00012 EUR", "-12.30 EUR"]);
         assert_eq!(
             [0.0, 0.012_34, 2.0, 10.0, -12_345.6].map(number),
@@ -145,6 +204,23 @@ mod tests {
             [0.2, 59.6, 7530.0, 90_000.0].map(duration),
             ["0 s", "1 min", "2 h 5 min", "1 d 1 h"]
         );
+    }
+
+    #[test]
+    fn a_factor_keeps_its_digits_however_small_it_is() {
+        let factors = [0.0, 1.25, 148.758_1, 0.000_041_2, -0.052_349_9, 120_000.0];
+        assert_eq!(factors.map(factor), ["0", "1.25", "148.76", "0.0000412", "-0.05235", "120000"]);
+    }
+
+    #[test]
+    fn only_the_whole_is_covered_in_full() {
+        assert_eq!([0.29, 1.0 - 1e-15, 1.0].map(coverage), ["29%", "99%", "100%"]);
+    }
+
+    #[test]
+    fn a_part_of_a_core_is_not_rounded_away() {
+        assert_eq!(allocation(1, 0.25, 0, 40 << 20), "1 node, 0.25 cores, 40 MiB");
+        assert_eq!(allocation(8, 1024.0, 1, 0), "8 nodes, 1,024 cores, 1 GPU");
     }
 
     #[test]

@@ -39,13 +39,13 @@ impl Palette {
 }
 
 impl Tint {
-    /// For the first word of a scheduler's state.
+    /// For the first word of any scheduler's state.
     pub fn of_state(state: &str) -> Self {
-        match state {
-            "COMPLETED" => Self::Good,
-            "RUNNING" => Self::Accent,
-            "FAILED" | "TIMEOUT" | "OUT_OF_MEMORY" | "NODE_FAIL" | "RUNAWAY" => Self::Bad,
-            "CANCELLED" | "PREEMPTED" | "REQUEUED" | "SUSPENDED" => Self::Doubtful,
+        match state.to_ascii_lowercase().as_str() {
+            "completed" | "done" | "succeeded" => Self::Good,
+            "running" | "active" => Self::Accent,
+            "failed" | "node_fail" | "out_of_memory" | "exit" | "error" | "runaway" => Self::Bad,
+            "timeout" | "deadline" | "preempted" | "requeued" | "suspended" => Self::Doubtful,
             _ => Self::Plain,
         }
     }

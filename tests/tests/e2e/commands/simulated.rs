@@ -97,6 +97,7 @@ fn a_receipt_says_now_what_the_books_will_say_later() {
         [true, true, false]
     );
     assert_has(&site.text("job 5_7"), &["Job 5_7", "Provisional: read live", "EUR", "CO2e"]);
+    assert_has(&site.text("explain 5_7"), &["Job 5_7", "not settled", "node00002"]);
     assert_has(&site.text("job 2"), &["RUNNING", "Provisional: the job is still running"]);
     for point in running["power"].as_array().unwrap() {
         assert_near("power", figure(point, "/host_watts"), node_watts(64.0), 0.02);
@@ -159,6 +160,8 @@ fn each_command_prints_the_same_through_a_server_and_without_one() {
     };
     let month =
         jiff::Timestamp::from_millisecond(site.begin + 2 * MINUTE).unwrap().strftime("%Y-%m");
+    let month_of_task =
+        jiff::Timestamp::from_millisecond(site.begin + 5 * MINUTE).unwrap().strftime("%Y-%m");
     for (line, expected) in [
         (
             "jobs -a -X -S now-2hours -s CD -o JobID,User -nP",
@@ -172,11 +175,22 @@ fn each_command_prints_the_same_through_a_server_and_without_one() {
         ("jobs -a --account ../etc -o name%9 --html", "<td>=cmd|&lt;b&gt;…</td>"),
         ("jobs -a --name job-4 -N node[00001-00002] -o jobid --markdown", "| 3\\_1 |\n"),
         ("jobs -a -s COMPLETED --group-by state -nP", "COMPLETED|5|0|"),
+        ("jobs -a -s CD -N NODE00000.example.org -o jobid,user -nP", "1|user1\n1|later\n"),
+        (
+            "jobs -a -s CD --group-by cluster,job,name,user,group,project,partition,qos -nP",
+            "hpc|4|job-4|user4|",
+        ),
         ("jobs -j 3_1 --long", "WORKDIR"),
         ("jobs -j 3_1 -o ALL", "WORKDIR"),
         ("jobs -j 3_1, --noconvert -o CPUTime,CPUTimeRAW -nP", "02:08:00|7680\n"),
         ("jobs -j 3_1 -o AllocTRES -nP", "cpu=64,"),
+        (
+            "jobs -j 3_1 -o state%3,Timelimit,TimelimitRaw,ReqMem --units=g -P",
+            "state|time_limit|time_limit_minutes|memory\nCOMPLETED|",
+        ),
         ("jobs -j 99", "no such job"),
+        ("jobs -a -s FAILD", "Check the spelling"),
+        (&format!("jobs -j 3_1 -m {month_of_task} -o jobid -nP"), "3_1\n"),
         ("job 5_7", "measured by rapl, with a PUE of 1.25"),
         ("jobs -a -s CD --limit 2 -o jobid -nP", "5_7\n1\n"),
         ("usage -S yesterday -E tomorrow -s CD --by user -nP", "later|1|"),
@@ -184,6 +198,7 @@ fn each_command_prints_the_same_through_a_server_and_without_one() {
             "top jobs --by waste -S yesterday -E tomorrow -s CD --limit 1 --csv",
             "\"hpc\",\"1\",\"'=cmd|",
         ),
+        ("usage -S yesterday -E tomorrow -s CD --by jobs -nP", "hpc|3_1|job-4|user4|"),
         ("explain 3_1", "node00002"),
         ("statement", "No month is closed"),
         (&format!("report --month {month} --project ../etc"), "Carbon intensity: fixed"),
@@ -197,8 +212,27 @@ fn each_command_prints_the_same_through_a_server_and_without_one() {
     for line in ["jobs -j ", "jobs -u ,", "usage -A ", "top -M ", "report -m this --project "] {
         assert_has(&error_of(&mut by_socket(line)), &["to choose by is empty"]);
     }
+    for (line, words) in [
+        ("jobs -j 1,3_1.0", "3_1.0 is a step"),
+        ("job 77.batch", "ask for 77"),
+        ("jobs -T", "usage --by job"),
+        ("jobs -S now+1hour", "has not come"),
+        ("jobs -a -M hcp", "the books have hpc"),
+    ] {
+        assert_has(&error_of(&mut site.command(line)), &[words]);
+    }
+    // The server writes the first, and the command the second, since it picks the rows itself.
+    for columns in ["", "-l ", "-n -o name,start,cust_x "] {
+        let line = format!("jobs -a -s CD {columns}--csv");
+        let copied = stdout_of(by_socket(&line).env("TZ", "Asia/Kolkata"));
+        let picking = format!("{line} --where cluster=hpc");
+        assert_eq!(copied, stdout_of(by_socket(&picking).env("TZ", "Asia/Kolkata")));
+        assert_has(&copied, &[r#""'=cmd|<b>\u{1b}[2J""#]);
+    }
     let elsewhere = |line: &str| stdout_of(by_socket(line).env("TZ", "Pacific/Kiritimati"));
     let line = format!("usage --month {month} --step hour -s CD --csv");
+    assert_eq!(elsewhere(&line), site.text(&line));
+    let line = format!("jobs -a -m {month} -s CD -o jobid -nP");
     assert_eq!(elsewhere(&line), site.text(&line));
     let busy = site.text("jobs -j 1 -u user1 -o TotalCPU -nP");
     assert!(("01:18:00".."01:22:00").contains(&busy.trim()), "8 cores for 10 minutes: {busy}");

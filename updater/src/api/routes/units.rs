@@ -10,13 +10,18 @@ use strum::VariantNames;
 
 use crate::access::Forbidden;
 use crate::accounting::{SECOND, Window};
-use crate::api::call::{CLUSTER, Call, FROM, PARTITION, PROJECT, SCOPE, STATE, TIMEZONE, TO, USER};
+use crate::api::call::{
+    CLUSTER, Call, FIELD, FROM, PARTITION, PROJECT, SCOPE, STATE, TIMEZONE, TO, USER,
+};
+use crate::api::columns::{JobColumn, Style};
 use crate::api::encode::Encoding;
 use crate::api::reply::{Part, Reply};
 use crate::api::route::{Kind, Parameter, Route};
 use crate::queries::{
-    self, BadRequest, Filter, Listing, Paging, Portion, Position, RecordFields, SortKey, Unit, When,
+    self, BadRequest, Filter, Listing, Nodes, Paging, Portion, Position, RecordFields, SortKey,
+    Unit, When,
 };
+use crate::text::cell::write_csv;
 
 /// Runs in one part of a reply. A reply with more is streamed.
 const PART: usize = 256;
@@ -31,6 +36,13 @@ const JOB: Parameter = Parameter::new(
     "As `uuid`, but also ids such as `10_3`, and all tasks of an array. A period that is given holds.",
 );
 const NAME: Parameter = Parameter::new("name", Kind::Few, "Only names that contain one of these.");
+const QOS: Parameter = Parameter::new("qos", Kind::List, "Only these qualities of service.");
+const GROUP: Parameter = Parameter::new("group", Kind::List, "Only these groups.");
+const NODES: Parameter = Parameter::new(
+    "nodes",
+    Kind::Text,
+    "Only runs on one of these, such as `node[01-04]`. Grid Engine's parallel jobs all count.",
+);
 const RUNNING: Parameter =
     Parameter::new("running", Kind::Flag, "Adds all runs that have not ended.");
 const ALIVE: Parameter =
@@ -50,9 +62,15 @@ const LIMIT: Parameter = Parameter::new(
 const CURSOR: Parameter =
     Parameter::new("cursor", Kind::Text, "The `next_cursor` of the page before.");
 
+const COLUMN: Parameter = Parameter::new(
+    "column",
+    Kind::Few,
+    "With `format=csv` and in place of `field`: a column of `joulebook jobs`, such as `energy`.",
+);
+
 const LISTING: &[Parameter] = &[
-    CLUSTER, PROJECT, USER, UUID, JOB, PARTITION, STATE, NAME, FROM, TO, RUNNING, ALIVE, TIMEZONE,
-    SORT, ORDER, LIMIT, CURSOR,
+    CLUSTER, PROJECT, USER, UUID, JOB, PARTITION, STATE, NAME, QOS, GROUP, NODES, FROM, TO,
+    RUNNING, ALIVE, TIMEZONE, SORT, ORDER, LIMIT, CURSOR, COLUMN,
 ];
 
 /// The fields that need nothing but the scheduler's record.
@@ -72,6 +90,7 @@ const RECORDED: &[&str] = &[
     "started_at_ts",
     "ended_at_ts",
     "state",
+    "time_limit_seconds",
     "allocation",
     "tags",
 ];
@@ -105,15 +124,17 @@ pub fn routes() -> Vec<Route> {
 }
 
 fn list(call: &Call, db: &Connection) -> Result<Reply> {
-    let (encoding, warnings) =
+    let (mut encoding, warnings) =
         Encoding::of(call, || Ok(COLUMNS.split(' ').map(Into::into).collect()))?;
+    let columns = job_columns(call, &mut encoding)?;
     let (paging, zone) = (paging(call)?, call.zone()?);
     let filter = filter(call)?;
     let mut listing = Listing::new(db, &call.viewer, &filter, &paging)?;
     let (count, next) = (listing.left, listing.next.take());
 
     let (viewer, writer) = (call.viewer.clone(), encoding.clone());
-    let recorded = RecordFields::of(encoding.names());
+    let recorded = RecordFields::of(encoding.names()).filter(|_| columns.is_empty());
+    let style = Style { zone: zone.clone(), memory_unit: None };
     let part = if encoding.names().is_empty() { PART } else { PART_OF_FIELDS };
     let write = Arc::new(move |db: &Connection, runs: Portion| {
         let (mut out, with_figures) = (Vec::new(), !writer.is_within(RECORDED));
@@ -121,6 +142,14 @@ fn list(call: &Call, db: &Connection) -> Result<Reply> {
             Some(fields) => runs.read_fields(db, &viewer, &zone, fields, |place, cell| {
                 writer.write_cell(place, cell, &mut out)
             })?,
+            None if !columns.is_empty() => {
+                let mut needs = columns.iter().flat_map(JobColumn::needs);
+                let with_figures = needs.any(|field| !RECORDED.contains(&field));
+                runs.read(db, &viewer, &zone, with_figures, |unit| {
+                    write_csv(columns.iter().map(|column| column.cell(&unit, &style)), &mut out);
+                    Ok(())
+                })?;
+            }
             None => runs.read(db, &viewer, &zone, with_figures, |unit| {
                 writer.write_unit(&unit, &mut out)
             })?,
@@ -144,6 +173,21 @@ fn list(call: &Call, db: &Connection) -> Result<Reply> {
     })))
 }
 
+/// Those that [`COLUMN`] names, which then head the reply.
+fn job_columns(call: &Call, encoding: &mut Encoding) -> Result<Vec<JobColumn>> {
+    let read =
+        |name: &String| JobColumn::named(name, true).map_err(|why| BadRequest(why.to_string()));
+    let all = call.list(COLUMN).iter().map(read).collect::<Result<Vec<_>, _>>()?;
+    if !all.is_empty() {
+        ensure!(
+            matches!(encoding, Encoding::Csv { .. }) && !call.has(FIELD),
+            BadRequest("`column` takes `format=csv`, and no `field`".into())
+        );
+        *encoding = Encoding::Csv { columns: all.iter().map(|it| it.key().to_owned()).collect() };
+    }
+    Ok(all)
+}
+
 fn filter(call: &Call) -> Result<Filter> {
     let when = if call.has(UUID) || (call.has(JOB) && !call.has(FROM) && !call.has(TO)) {
         When::Ever
@@ -165,6 +209,9 @@ fn filter(call: &Call) -> Result<Filter> {
         projects,
         users,
         partitions,
+        qos: call.list(QOS).to_vec(),
+        groups: call.list(GROUP).to_vec(),
+        nodes: call.text(NODES).map(Nodes::of).transpose()?,
         states,
         names,
         ids,

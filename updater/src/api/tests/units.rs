@@ -70,6 +70,34 @@ async fn the_period_and_the_filters_choose_as_in_ceems() {
 }
 
 #[tokio::test]
+async fn runs_are_chosen_by_node_qos_and_group_and_come_in_the_commands_columns() {
+    let site = Site::new();
+    let on = |id: &str, nodes: &str, qos: &str| Run {
+        nodes: joulebook_common::hostlist::Hostlist::new(nodes),
+        qos: qos.into(),
+        group: format!("of-{id}"),
+        time_limit: Some(Duration::from_mins(90)),
+        ..run(id, "flo", "optics", 1)
+    };
+    site.add(&[on("a", "n[08-11]", "high"), on("b", "n1", "low"), on("c", "N10.lan,x'", "low")]);
+    for (query, expected) in [
+        ("nodes=n10", "a c"),
+        ("nodes=n[1-9]", "b"),
+        ("nodes=x'&uuid=c&uuid=a", "c"),
+        ("nodes=n10&qos=low", "c"),
+        ("group=of-a&group=of-b", "a b"),
+        ("nodes=n[1-100001]", "400"),
+        ("column=energy", "400"),
+        ("column=colour&format=csv", "400"),
+    ] {
+        let reply = site.get("flo", &format!("/units?{DAY}&{query}")).await;
+        assert_eq!(reply.each("uuid"), expected, "{query}");
+    }
+    let csv = site.get("flo", "/units?uuid=b&format=csv&column=JobID&column=TimelimitRaw").await;
+    assert_eq!(csv.text(), "\"job\",\"time_limit_minutes\"\r\n\"b\",90\r\n");
+}
+
+#[tokio::test]
 async fn pages_in_any_order_make_up_the_whole() {
     let site = Site::new();
     site.add(&many(40));

@@ -2,19 +2,16 @@
 
 use std::collections::{BTreeSet, HashMap};
 use std::io::{self, Write};
-use std::os::unix::fs::MetadataExt;
-use std::path::Path;
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, anyhow, ensure};
 use jiff::Timestamp;
-use joulebook_common::yaml::{self, Variables};
-use serde_json::Value;
+use joulebook_common::series::NODE_TIME;
 
 use crate::access::Admins;
 use crate::accounting::{Millis, Slot, Window};
 use crate::config::{Cluster, Config, ConfigFlags, Updater};
-use crate::enhancers::names_a_secret;
 use crate::import::rules::Findings;
+use crate::setup::EXPORTER_PORT;
 use crate::setup::exposure::{self, Opening};
 use crate::text::format::{harmless, several};
 use crate::tsdb::Client;
@@ -29,88 +26,102 @@ pub struct Flags {
     offline: bool,
 }
 
+/// Prints a line for each finding, and counts the failures.
+#[derive(Default)]
+struct Report {
+    failures: u32,
+}
+
+impl Report {
+    fn outcome(&mut self, subject: &str, outcome: Result<String>) {
+        self.failures += u32::from(outcome.is_err());
+        match outcome {
+            Ok(found) => print("ok", &format!("{subject}: {found}")),
+            Err(error) => print("FAILED", &format!("{subject}: {error:#}")),
+        }
+    }
+}
+
+/// The exit status is the answer, whether or not anyone reads on.
+fn print(verdict: &str, words: &str) {
+    _ = writeln!(io::stdout(), "{verdict:6} {}", harmless(words));
+}
+
+/// What is `OPEN` does not fail the check: a site may rely on its network instead.
+fn print_opening(Opening { subject, finding }: &Opening) {
+    print("OPEN", &format!("{subject}: {finding}"));
+}
+
 pub fn run(flags: &Flags) -> Result<()> {
-    let config = flags.config.load()?;
-    let mut failures = 0;
-    let mut report = |subject: &str, outcome: Result<String>| {
-        failures += u32::from(outcome.is_err());
-        let (verdict, text) = match outcome {
-            Ok(found) => ("ok", found),
-            Err(error) => ("FAILED", format!("{error:#}")),
-        };
-        // The exit status is the answer, whether or not anyone reads on.
-        _ = writeln!(io::stdout(), "{verdict:6} {subject}: {}", harmless(&text));
-    };
-    report("configuration", Ok(flags.config.file.display().to_string()));
-    if !flags.offline {
-        report("database", database(&config));
-        for cluster in &config.clusters {
-            let outcome = sources::open(cluster).and_then(|mut source| source.check());
-            let is_reached = outcome.is_ok();
-            report(&format!("cluster {}", cluster.id), outcome);
-            if let Some(outcome) =
-                is_reached.then(|| members(&config, cluster).transpose()).flatten()
-            {
-                report(&format!("members of {}", cluster.id), outcome);
-            }
-        }
-        if let Some(grafana) = &config.admin.grafana {
-            for team in &grafana.teams_ids {
-                report(&format!("Grafana's team {team}"), Admins::check(grafana, team));
-            }
-        }
-        let mut next_requests = HashMap::new();
-        for feed in config.sites.iter().flat_map(|site| &site.feeds) {
-            let next =
-                next_requests.entry(feed.name).or_insert_with(|| next_request(&config, feed.name));
-            report(
-                &format!("provider {}", feed.key),
-                feed.check(next, Timestamp::now().as_millisecond()),
-            );
-        }
-        for enhancer in &config.enhancers {
-            let outcome = enhancer.check(Timestamp::now().as_millisecond());
-            report(&format!("enhancer {}", enhancer.id), outcome);
-        }
-        for updater in &config.updaters {
-            report(&format!("updater {}", updater.id), engine(updater));
-            if let Some(outcome) = ceems_rules(&config, updater).transpose() {
-                report(&format!("rules of {}", updater.id), outcome);
-            }
-            if updater.purge.is_some() {
-                report(&format!("purge of {}", updater.id), purge(updater));
-            }
-        }
-        for (cluster, outcome) in gate::check(&config.gate) {
-            report(&format!("gate to {cluster}"), outcome);
-        }
+    let file = &flags.config.file;
+    let config = flags.config.load().map_err(|cause| match file.try_exists() {
+        Ok(false) => anyhow!("{cause:#}. `joulebook init` writes one"),
+        _ => cause,
+    })?;
+    let mut report = Report::default();
+    report.outcome("configuration", Ok(file.display().to_string()));
+    exposure::readable_secrets(file).iter().for_each(print_opening);
+    if flags.offline {
+        return Ok(());
     }
-    if let Some(keys) = readable_secrets(&flags.config.file).filter(|keys| !keys.is_empty()) {
-        let (file, keys) = (flags.config.file.display(), keys.join(", "));
-        let warning = format!(
-            "every user can read {file}, which holds secrets ({keys}): run `chmod o-r` on it"
-        );
-        _ = writeln!(io::stdout(), "{:6} configuration: {}", "OPEN", harmless(&warning));
+    report.outcome("database", database(&config));
+    check_schedulers(&config, &mut report);
+    check_providers_and_enhancers(&config, &mut report);
+    check_engines(&config, &mut report);
+    let openings = exposure::openings(&config);
+    openings.iter().for_each(print_opening);
+    if !openings.is_empty() {
+        print("", "`joulebook init --dir FOLDER` writes files that guard all three");
     }
-    if !flags.offline {
-        name_openings(&config);
-    }
-    ensure!(failures == 0, "{failures} of the checks failed");
+    ensure!(report.failures == 0, "{} of the checks failed", report.failures);
     Ok(())
 }
 
-/// These do not fail the check: a site may rely on its network instead.
-fn name_openings(config: &Config) {
-    let openings = exposure::openings(config);
-    for Opening { subject, finding } in &openings {
-        _ = writeln!(io::stdout(), "{:6} {subject}: {}", "OPEN", harmless(finding));
+fn check_schedulers(config: &Config, report: &mut Report) {
+    for cluster in &config.clusters {
+        let outcome = sources::open(cluster).and_then(|mut source| source.check());
+        let is_reached = outcome.is_ok();
+        report.outcome(&format!("cluster {}", cluster.id), outcome);
+        if is_reached && let Some(outcome) = members(config, cluster).transpose() {
+            report.outcome(&format!("members of {}", cluster.id), outcome);
+        }
     }
-    if !openings.is_empty() {
-        _ = writeln!(
-            io::stdout(),
-            "{:6} `joulebook init --dir FOLDER` writes files that guard all three",
-            ""
-        );
+    if let Some(grafana) = &config.admin.grafana {
+        for team in &grafana.teams_ids {
+            report.outcome(&format!("Grafana's team {team}"), Admins::check(grafana, team));
+        }
+    }
+}
+
+fn check_providers_and_enhancers(config: &Config, report: &mut Report) {
+    let (mut next_requests, now) = (HashMap::new(), || Timestamp::now().as_millisecond());
+    for feed in config.sites.iter().flat_map(|site| &site.feeds) {
+        let next =
+            next_requests.entry(feed.name).or_insert_with(|| next_request(config, feed.name));
+        report.outcome(&format!("provider {}", feed.key), feed.check(next, now()));
+    }
+    for enhancer in &config.enhancers {
+        report.outcome(&format!("enhancer {}", enhancer.id), enhancer.check(now()));
+    }
+}
+
+fn check_engines(config: &Config, report: &mut Report) {
+    for updater in &config.updaters {
+        let subject = format!("updater {}", updater.id);
+        match scrapes(updater) {
+            Ok(Scrapes::Lacking(words)) => print("WARN", &format!("{subject}: {words}")),
+            Ok(Scrapes::Whole(words)) => report.outcome(&subject, Ok(words)),
+            Err(cause) => report.outcome(&subject, Err(cause)),
+        }
+        if let Some(outcome) = ceems_rules(config, updater).transpose() {
+            report.outcome(&format!("rules of {}", updater.id), outcome);
+        }
+        if updater.purge.is_some() {
+            report.outcome(&format!("purge of {}", updater.id), purge(updater));
+        }
+    }
+    for (cluster, outcome) in gate::check(&config.gate) {
+        report.outcome(&format!("gate to {cluster}"), outcome);
     }
 }
 
@@ -129,41 +140,6 @@ fn members(config: &Config, cluster: &Cluster) -> Result<Option<String>> {
         let projects = BTreeSet::from_iter(members.iter().map(|member| &member.project)).len();
         format!("{} in {}", several(users as u64, "user"), several(projects as u64, "project"))
     }))
-}
-
-/// The keys that hold a secret, if the file and its folders are open to everyone.
-fn readable_secrets(file: &Path) -> Option<Vec<String>> {
-    let allows = |path: &Path, bit| path.metadata().is_ok_and(|it| it.mode() & bit != 0);
-    let file = file.canonicalize().ok()?;
-    if !allows(&file, 0o004) || !file.ancestors().skip(1).all(|folder| allows(folder, 0o001)) {
-        return None;
-    }
-    let mut keys = Vec::new();
-    find_secrets("", &yaml::read(&file, Variables::expand_if(false)).ok()?.to().ok()?, &mut keys);
-    Some(keys)
-}
-
-fn find_secrets(key: &str, value: &Value, found: &mut Vec<String>) {
-    match value {
-        Value::Object(entries) => {
-            for (name, value) in entries {
-                find_secrets(format!("{key}.{name}").trim_start_matches('.'), value, found);
-            }
-        }
-        Value::Array(items) => items.iter().for_each(|item| find_secrets(key, item, found)),
-        Value::Null | Value::Bool(_) => {}
-        _ => {
-            let text = value.as_str().unwrap_or("a number");
-            let has_password = url::Url::parse(text)
-                .is_ok_and(|url| url.password().is_some_and(|it| !it.starts_with('$')));
-            let is_secret =
-                names_a_secret(key) || key.ends_with("tls_config.key") || key.ends_with("_JWT");
-            // A variable's name is no secret.
-            if has_password || (is_secret && !text.is_empty() && !text.starts_with('$')) {
-                found.push(key.to_owned());
-            }
-        }
-    }
 }
 
 fn database(config: &Config) -> Result<String> {
@@ -212,16 +188,44 @@ fn purge(updater: &Updater) -> Result<String> {
     })
 }
 
-fn engine(updater: &Updater) -> Result<String> {
+/// A node that is off is no fault of the installation, so neither fails the check.
+enum Scrapes {
+    Whole(String),
+    Lacking(String),
+}
+
+fn scrapes(updater: &Updater) -> Result<Scrapes> {
     let now = Timestamp::now().as_millisecond();
     let window = Window { start: now - Slot::LENGTH, end: now };
     let engine = Client::new(updater.client()?);
-    let ceems_nodes = engine.node_targets(window)?.len();
-    Ok(match engine.ledgers(window, None)?.len() {
-        0 if ceems_nodes > 0 => {
-            format!("it has no joulebook-exporter yet, and {ceems_nodes} of CEEMS's")
-        }
+    let (ours, theirs) = (engine.ledgers(window, None)?.len(), engine.node_targets(window)?.len());
+    let found = match ours {
+        0 if theirs > 0 => format!("it has no joulebook-exporter yet, and {theirs} of CEEMS's"),
         0 => "it answers, but has scraped no joulebook-exporter in the last 15 minutes".to_owned(),
-        count => format!("exporters scraped in the last 15 minutes: {count}"),
+        _ => format!("exporters scraped in the last 15 minutes: {ours}"),
+    };
+    // The engine may scrape much else. An exporter is in a job with others, or on the usual port.
+    let query = format!(
+        r#"(up == 0 and on (job) last_over_time({NODE_TIME}[15m]))
+            or up{{instance=~".*:{EXPORTER_PORT}"}} == 0"#
+    );
+    let mut down = BTreeSet::new();
+    engine.query(&query, now, |labels, _| {
+        down.extend(labels.get("instance").map(String::from));
+        Ok(())
+    })?;
+    Ok(match down.first() {
+        Some(first) => {
+            // Not every engine scrapes by itself.
+            let cause = engine.scrape_error(first).ok().flatten().map(|it| format!(": {it}"));
+            let (nodes, cause) = (several(down.len() as u64, "node"), cause.unwrap_or_default());
+            Scrapes::Lacking(format!(
+                "{found}; it now fails to scrape {nodes}, such as {first}{cause}"
+            ))
+        }
+        None if ours + theirs == 0 => Scrapes::Lacking(format!(
+            "{found}: list the nodes among its targets, in prometheus/nodes.yml if `joulebook init` set it up"
+        )),
+        None => Scrapes::Whole(found),
     })
 }

@@ -6,8 +6,7 @@ use anyhow::{Result, ensure};
 use jiff::tz::TimeZone;
 use serde_json::value::RawValue;
 
-use crate::accounting::{Held, timestamp};
-use crate::cli::flags::choice::JobFlags;
+use crate::cli::flags::job::JobFlags;
 use crate::cli::output;
 use crate::client::ClientFlags;
 use crate::queries::{Explanation, Unit};
@@ -30,7 +29,12 @@ pub struct Flags {
 
 pub fn run(flags: &Flags) -> Result<()> {
     let client = flags.client.connect()?;
-    let rows: Vec<Box<RawValue>> = client.get("/units/explain", &flags.job.parameters(&client))?;
+    let parameters = flags.job.parameters(&client)?;
+    let mut rows: Vec<Box<RawValue>> = client.get("/units/explain", &parameters)?;
+    if rows.is_empty() {
+        // A job that began since the last update is known only live, and its receipt has the working.
+        rows = client.get("/units/receipt", &parameters)?;
+    }
     ensure!(!rows.is_empty(), flags.job.not_found());
     let (mut out, zone) = (output::stdout(), client.zone());
     if flags.json {
@@ -50,37 +54,32 @@ pub fn run(flags: &Flags) -> Result<()> {
 
 fn write_heading(out: &mut impl Write, run: &Explanation) -> io::Result<()> {
     let unit = &run.unit;
-    let (id, held) = (unit.display_id.as_ref().unwrap_or(&unit.uuid), &unit.allocation);
+    let (id, held) = (unit.shown_id(), &unit.allocation);
     let title = format!("Job {id} ({}) on {}: {}", unit.name, unit.cluster_id, unit.state);
     writeln!(out, "{}", harmless(&title))?;
     let mut line = |title: &str, text: String| writeln!(out, "  {title:12} {}", harmless(&text));
     let (user, project, tags) = (&unit.username, &unit.project, &unit.tags);
     line("owner", format!("{user} in {project}, partition {}, QOS {}", tags.partition, tags.qos))?;
     let (start, end, suspended) = (&unit.started_at, &unit.ended_at, run.suspended_seconds);
+    let end = unit.ended_at_ts.map_or("now", |_| end);
     line("ran", format!("{start} to {end}: {}, and {suspended} s suspended", unit.elapsed))?;
-    let gibibytes = Some(held.mem as f64 / f64::from(1 << 30)).filter(|&size| size > 0.0);
-    let memory = or_unknown(gibibytes, |size| format!("{size:.1} GiB"));
-    let cores = held.vcpus.unwrap_or(held.cpus.into());
-    line(
-        "held",
-        format!("nodes {}, cores {cores}, GPUs {}, memory {memory}", held.nodes, held.gpus),
-    )?;
+    line("held", format::allocation(held.nodes, held.cores(), held.gpus, held.mem))?;
     for part in run.allocations.iter().filter(|_| run.allocations.len() > 1) {
-        let (Held { nodes, gpus, .. }, cpus, time) = (part.held, part.held.cores(), part.seconds);
-        line("resized", format!("nodes {nodes}, cores {cpus}, GPUs {gpus} for {time} s"))?;
+        let held = format::allocation(part.held.nodes, part.held.cores(), part.held.gpus, 0);
+        line("resized", format!("{held} for {} s", part.seconds))?;
     }
     let meters = unit.source.as_ref().zip(unit.basis);
     line("meters", meters.map_or("none".into(), |(source, basis)| format!("{source} ({basis})")))?;
-    let [any, measured] = [unit.coverage, unit.measured_coverage]
-        .map(|share| format::percent((100.0 * share).floor()));
+    let [any, measured] = [unit.coverage, unit.measured_coverage].map(format::coverage);
     let state = if unit.settled { "settled" } else { "not settled" };
     line("coverage", format!("{any}, {measured} measured; {state}"))?;
     line("energy", or_unknown(unit.energy_kwh(), |kwh| format::energy(kwh) + " with PUE"))?;
-    line("emissions", or_unknown(unit.emissions_gms, |grams| format::emissions(grams) + " CO2e"))?;
-    let money = |amount| format::money(amount, unit.currency.as_deref().unwrap_or_default());
+    line("emissions", or_unknown(unit.emissions_gms, format::carbon))?;
+    let money = |amount| format::money(amount, unit.currency_code());
     for name in ["electricity", "tariff"] {
         line(name, or_unknown(unit.metric("total_cost", name), money))?;
     }
+    line("billed", or_unknown(unit.billed(), |billed| money(billed.amount)))?;
     let versions = unit.enhancement.enhancers.iter().map(ToString::to_string);
     line("enhancers", versions.reduce(|all, next| all + ", " + &next).unwrap_or("none".into()))?;
     let failing = unit.enhancement.failing_enhancer.clone();
@@ -116,20 +115,16 @@ fn write_slots(out: &mut impl Write, run: &Explanation, zone: &TimeZone) -> io::
     let mut columns = vec![("SLOT", Left)];
     columns.extend(titles.map(|title| (title, Right)));
     let mut table = Table::new(&mut *out, &columns);
-    let rounded = |value: f64| ((value * 1e6).round() / 1e6).to_string();
     for slot in &run.slots {
         let first = |kind| slot.factors.iter().find(|factor| factor.kind == kind);
         let factor = |kind| {
             or_unknown(first(kind), |factor| {
-                rounded(factor.value) + if factor.status == Status::Final { "" } else { "?" }
+                format::factor(factor.value) + if factor.status == Status::Final { "" } else { "?" }
             })
         };
         let currency = first(Kind::Price).map_or("", |price| &price.currency);
         table.row([
-            timestamp(slot.start_ts)
-                .to_zoned_datetime(zone.clone())
-                .strftime("%F %R%:z")
-                .to_string(),
+            format::time(slot.start_ts, zone, "%F %R%:z"),
             format::energy(slot.host_it_kwh),
             format::energy(slot.gpu_it_kwh),
             factor(Kind::Pue),
@@ -149,7 +144,7 @@ fn write_slots(out: &mut impl Write, run: &Explanation, zone: &TimeZone) -> io::
         [("FACTOR", Left), ("PROVIDER", Left), ("MEAN", Right), ("STATUS", Left), ("FROM", Left)];
     let mut table = Table::new(out, &columns);
     for factor in &run.unit.factors {
-        let (mean, status) = (rounded(factor.value), factor.status.to_string());
+        let (mean, status) = (format::factor(factor.value), factor.status.to_string());
         table.row([factor.kind.into(), &*factor.provider, &mean, &status, &factor.origin])?;
     }
     table.finish()

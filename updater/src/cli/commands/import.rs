@@ -101,11 +101,11 @@ fn print(outcome: &Outcome, out: &mut impl Write) -> io::Result<()> {
         row("energy, kWh", &|totals| format!("{:.3}", totals.energy_kwh))?;
         for name in ceems.emissions_gms.keys() {
             let kilograms = |totals: &Totals| {
-                totals.emissions_gms.get(name).map(|grams| format!("{:.3}", grams / 1e3))
+                format::or_unknown(totals.emissions_gms.get(name), |grams| {
+                    format!("{:.3}", grams / 1e3)
+                })
             };
-            row(&format!("{name}, kg"), &|totals| {
-                kilograms(totals).unwrap_or(format::UNKNOWN.into())
-            })?;
+            row(&format!("{name}, kg"), &kilograms)?;
         }
     }
     table.finish()?;

@@ -1,6 +1,7 @@
 //! A module for each command, with its flags.
 
 pub mod check;
+pub mod close;
 pub mod enhancer;
 pub mod epilog;
 pub mod explain;
@@ -16,6 +17,6 @@ pub mod record;
 pub mod report;
 pub mod run;
 pub mod serve;
-pub mod statements;
+pub mod statement;
 pub mod update;
 pub mod usage;

@@ -32,7 +32,7 @@ pub fn run(flags: &Flags) -> Result<()> {
         ("server", client.url()),
     ];
     let query = Vec::from_iter(query.into_iter().filter_map(|(name, value)| Some((name, value?))));
-    let link: Link = client.post(LINKS, &query, &())?.pop().context("the server gave no link")?;
+    let link: Link = client.post(LINKS, &query)?.pop().context("the server gave no link")?;
     let url = Url::parse(&link.url).context("the server gave no link")?;
     writeln!(io::stdout(), "{url}")?;
 

@@ -1,14 +1,14 @@
 //! `joulebook recompute`.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::io::{self, BufWriter, Write};
+use std::io::{self, Write};
 
 use anyhow::{Result, ensure};
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
 use crate::cli::flags::period::PeriodFlags;
-use crate::cli::output::with_progress;
+use crate::cli::output::{self, with_progress};
 use crate::config::ConfigFlags;
 use crate::recompute::{Figures, Report, Request, recompute};
 use crate::text::format::{self, UNKNOWN, harmless};
@@ -34,15 +34,25 @@ pub struct Flags {
 
 pub fn run(flags: &Flags) -> Result<()> {
     let (config, now) = (flags.config.load()?, Timestamp::now());
-    let (start, end) = flags.period.given(now, &config.data.time_zone)?;
+    let (start, end) = flags.period.for_books(&config)?;
     let request = Request { start, end, dry_run: flags.dry_run };
     let reports =
         with_progress(|watcher| recompute(&config, request, now.as_millisecond(), watcher))?;
-    let mut out = BufWriter::new(io::stdout().lock());
+    let mut out = output::stdout();
     if flags.json {
         writeln!(out, "{:#}", Value::from_iter(reports.iter().map(as_json)))?;
     } else {
         reports.iter().try_for_each(|report| write_report(&mut out, report))?;
+        if reports.iter().any(|report| report.changed_runs > 0) {
+            writeln!(
+                out,
+                "These figures are of whole runs, also where one reaches beyond the period."
+            )?;
+            writeln!(
+                out,
+                "A closed month's statements stay as they are: the next has its differences, as adjustments."
+            )?;
+        }
         if flags.dry_run {
             writeln!(out, "This was a dry run: nothing has changed.")?;
         }

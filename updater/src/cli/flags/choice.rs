@@ -1,6 +1,7 @@
 //! The flags that say whose runs are meant, by `sacct`'s and `cacct`'s names.
 
 use anyhow::{Result, ensure};
+use serde_json::Value;
 
 use crate::accounting::{SECOND, Window};
 use crate::api::LAST_SECOND;
@@ -44,6 +45,12 @@ pub struct ChoiceFlags {
     /// Only in these states, such as FAILED,TIMEOUT or F,TO
     #[arg(long, short, value_delimiter = ',', value_name = "STATES", help_heading = HEADING)]
     state: Vec<String>,
+    #[command(flatten)]
+    pub clusters: ClusterFlags,
+}
+
+#[derive(clap::Args)]
+pub struct ClusterFlags {
     /// Only on these clusters [default: the one in client.yml, or all]
     #[arg(long, short = 'M', alias = "cluster", value_delimiter = ',', value_name = "IDS", help_heading = HEADING)]
     clusters: Vec<String>,
@@ -52,17 +59,46 @@ pub struct ChoiceFlags {
     allclusters: bool,
 }
 
-impl ChoiceFlags {
+impl ClusterFlags {
     pub fn parameters(&self, client: &Client) -> Result<Parameters> {
         let is_everywhere = self.allclusters || self.clusters.iter().any(|id| id == "all");
-        let own = client.cluster().filter(|_| self.clusters.is_empty()).map(str::to_owned);
-        let clusters = self.clusters.iter().cloned().chain(own).filter(|_| !is_everywhere);
+        let own = client.cluster().filter(|_| self.clusters.is_empty());
+        let clusters = self.clusters.iter().map(String::as_str).chain(own);
+        only("cluster_id", clusters.filter(|_| !is_everywhere))
+    }
+
+    /// Fails on a cluster that the books do not have. Only an admin can learn that.
+    pub fn refuse_unknown(&self, client: &Client) -> Result<()> {
+        let known = client.get::<Value>("/clusters/admin", &[]).unwrap_or_default();
+        let known = Vec::from_iter(known.iter().filter_map(|cluster| cluster["id"].as_str()));
+        for (_, id) in self.parameters(client)? {
+            ensure!(
+                known.is_empty() || id.is_empty() || known.contains(&id.as_str()),
+                "there is no cluster {id:?}: the books have {}",
+                known.join(", ")
+            );
+        }
+        Ok(())
+    }
+}
+
+impl ChoiceFlags {
+    /// Why these flags may have chosen nothing.
+    pub fn doubt(&self, client: &Client) -> Result<Option<&'static str>> {
+        self.clusters.refuse_unknown(client)?;
+        let lists =
+            [&self.user, &self.account, &self.partition, &self.state, &self.clusters.clusters];
+        let words = "Check the spelling of what you chose by: a name must fit whole, and in its letter case.";
+        Ok(lists.iter().any(|names| !names.is_empty()).then_some(words))
+    }
+
+    pub fn parameters(&self, client: &Client) -> Result<Parameters> {
         let in_full = |state: &String| {
             let known = STATES.iter().find(|(short, _)| short.eq_ignore_ascii_case(state.trim()));
             known.map_or_else(|| state.to_ascii_uppercase(), |(_, full)| (*full).to_owned())
         };
         let by_uid = self.user.iter().filter_map(|user| user.trim().parse().ok()).map(user_name);
-        let mut all = only("cluster_id", clusters)?;
+        let mut all = self.clusters.parameters(client)?;
         all.extend(only("user", self.user.iter().cloned().chain(by_uid))?);
         all.extend(only("project", &self.account)?);
         all.extend(only("partition", &self.partition)?);
@@ -87,34 +123,6 @@ pub fn only(
 
 pub fn named(name: &'static str, values: impl IntoIterator<Item = impl AsRef<str>>) -> Parameters {
     values.into_iter().map(|value| (name, value.as_ref().trim().to_owned())).collect()
-}
-
-/// The flags that name one job.
-#[derive(clap::Args)]
-pub struct JobFlags {
-    /// Such as 4711, or 4700_11 for an array's task
-    #[arg(value_parser = clap::builder::NonEmptyStringValueParser::new())]
-    pub job: String,
-    /// Only this cluster's job of that id [default: the one in client.yml, or any]
-    #[arg(long, short = 'M', alias = "clusters", value_name = "ID")]
-    cluster: Option<String>,
-}
-
-impl JobFlags {
-    pub fn parameters(&self, client: &Client) -> Parameters {
-        let mut all = named("uuid", [&self.job]);
-        all.extend(named("cluster_id", self.cluster.as_deref().or(client.cluster())));
-        all.extend(zone(client));
-        all
-    }
-
-    /// Whether it is hidden or not there, the server does not say.
-    pub fn not_found(&self) -> anyhow::Error {
-        anyhow::anyhow!(
-            "there is no job {:?} that has started and that you may see. `joulebook jobs` lists yours",
-            self.job
-        )
-    }
 }
 
 /// The API counts whole seconds, from 1970 to the year 9999.

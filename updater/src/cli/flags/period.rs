@@ -3,12 +3,15 @@
 use anyhow::{Context, Result, ensure};
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
+use serde::de::IgnoredAny;
 
-use crate::accounting::{DAY, Millis, Window};
-use crate::cli::flags::choice::{self, HEADING, Parameters};
-use crate::client::Client;
+use super::choice::{HEADING, Parameters, named};
+use crate::accounting::{DAY, Millis, SECOND, Window};
+use crate::client::{Client, Notes};
+use crate::config::Config;
 use crate::moment::{EXAMPLES, parse};
-use crate::statements::Month;
+use crate::statements::{Calendar, Month};
+use crate::text::format;
 
 #[derive(clap::Args)]
 pub struct PeriodFlags {
@@ -19,42 +22,62 @@ pub struct PeriodFlags {
     /// In the same forms [default: now]
     #[arg(long, short = 'E', value_name = "TIME", help_heading = HEADING)]
     endtime: Option<String>,
+    /// One month as it is billed, such as 2026-01, january, last or this
+    #[arg(long, short, conflicts_with_all = ["starttime", "endtime"], help_heading = HEADING)]
+    month: Option<String>,
 }
 
 impl PeriodFlags {
     pub fn is_given(&self) -> bool {
-        self.starttime.is_some() || self.endtime.is_some()
+        self.starttime.is_some() || self.endtime.is_some() || self.month.is_some()
     }
 
-    /// A server may limit a period's length, so for one it ends now.
-    pub fn parameters(&self, client: &Client) -> Result<Parameters> {
-        let now = Timestamp::now();
-        let mut period = self.resolve(now, client.zone())?;
-        if self.endtime.is_none() && !client.is_in_process() {
-            period.end = period.start.max(now.as_millisecond());
+    pub fn month(&self, zone: &TimeZone) -> Result<Option<Month>> {
+        self.month.as_ref().map(|text| read_month(text, Timestamp::now(), zone)).transpose()
+    }
+
+    /// For a route that takes `from` and `to`, on these `clusters`. By default it is a day long.
+    pub fn for_server(&self, client: &Client, clusters: &Parameters) -> Result<Window> {
+        if let Some(month) = self.month(client.zone())? {
+            // The server knows in which zone months are billed, and its reports give their bounds.
+            let question =
+                [named("month", [month.to_string()]), named("own", [""]), clusters.clone()];
+            let notes = client.each("/usage", &question.concat(), |_: IgnoredAny| Ok(()))?;
+            let Window { start, end } = bounds_in(&notes)?;
+            // The API counts the whole of the last second.
+            return Ok(Window { start, end: end - 1 });
         }
-        Ok(choice::period(period))
+        let period = self.up_to(Timestamp::now(), client.zone(), DAY)?;
+        // A server may limit a period's length. Without one, a clock that runs ahead hides nothing.
+        let is_open = self.endtime.is_none() && client.is_in_process();
+        Ok(if is_open { Window { end: Timestamp::MAX.as_millisecond(), ..period } } else { period })
     }
 
-    /// Without `--starttime` it reaches back for ever.
-    pub fn resolve_open(&self, now: Timestamp, zone: &TimeZone) -> Result<Window> {
-        let period = self.resolve(now, zone)?;
-        Ok(Window { start: self.starttime.as_ref().map_or(0, |_| period.start), ..period })
+    /// For a command that opens the database itself: the start and the end, without defaults.
+    /// A month reaches over all that it is at any site.
+    pub fn for_books(&self, config: &Config) -> Result<(Option<Millis>, Option<Millis>)> {
+        let zone = &config.data.time_zone;
+        let Some(month) = self.month(zone)? else { return self.given(Timestamp::now(), zone) };
+        let periods = config.clusters.iter().map(|cluster| {
+            Calendar { zone: cluster.site.time_zone.clone(), closed: Vec::new() }.period(month)
+        });
+        Ok((periods.clone().map(|it| it.start).min(), periods.map(|it| it.end).max()))
     }
 
-    /// Without `--endtime` the period is open, so that a clock that runs ahead hides nothing.
-    pub fn resolve(&self, now: Timestamp, zone: &TimeZone) -> Result<Window> {
+    /// By default it ends `now`, and has the `usual` length.
+    pub fn up_to(&self, now: Timestamp, zone: &TimeZone, usual: Millis) -> Result<Window> {
         let (start, end) = self.given(now, zone)?;
-        let start = start.unwrap_or(end.unwrap_or(now.as_millisecond()) - DAY);
-        Ok(Window { start, end: end.unwrap_or(Timestamp::MAX.as_millisecond()) })
+        let end = end.unwrap_or(now.as_millisecond());
+        let start = start.unwrap_or(end - usual);
+        ensure!(
+            start <= end,
+            "--starttime is {}, which has not come",
+            format::time(start, zone, "%F %R")
+        );
+        Ok(Window { start, end })
     }
 
-    /// The start and the end, without defaults.
-    pub fn given(
-        &self,
-        now: Timestamp,
-        zone: &TimeZone,
-    ) -> Result<(Option<Millis>, Option<Millis>)> {
+    fn given(&self, now: Timestamp, zone: &TimeZone) -> Result<(Option<Millis>, Option<Millis>)> {
         let time = |flag: &str, text: &Option<String>| {
             let parsed = text.as_deref().map(|text| {
                 parse(text.trim(), now, zone).map(|time| time.as_millisecond()).with_context(|| {
@@ -67,6 +90,13 @@ impl PeriodFlags {
         ensure!(end.is_none() || start <= end, "--starttime is after --endtime");
         Ok((start, end))
     }
+}
+
+/// The period that the server used for a report.
+pub fn bounds_in(notes: &Notes) -> Result<Window> {
+    let bound = |name| notes.get(name)?.as_i64()?.checked_mul(SECOND);
+    let (start, end) = bound("from").zip(bound("to")).context("the reply names no period")?;
+    Ok(Window { start, end })
 }
 
 pub fn read_month(text: &str, now: Timestamp, zone: &TimeZone) -> Result<Month> {
@@ -88,8 +118,12 @@ mod tests {
     use super::*;
 
     fn resolve(start: Option<&str>, end: Option<&str>) -> Result<Window> {
-        let flags = PeriodFlags { starttime: start.map(Into::into), endtime: end.map(Into::into) };
-        flags.resolve("2026-01-31T12:00Z".parse()?, &TimeZone::fixed(jiff::tz::offset(1)))
+        let flags = PeriodFlags {
+            starttime: start.map(Into::into),
+            endtime: end.map(Into::into),
+            month: None,
+        };
+        flags.up_to("2026-01-31T12:00Z".parse()?, &TimeZone::fixed(jiff::tz::offset(1)), DAY)
     }
 
     #[test]
@@ -110,5 +144,7 @@ mod tests {
     fn a_bad_period_is_refused() {
         assert!(resolve(Some("soon"), None).unwrap_err().to_string().contains("--starttime"));
         assert!(resolve(Some("now"), Some("today")).is_err());
+        let early = resolve(Some("23:00"), None).unwrap_err().to_string();
+        assert_eq!(early, "--starttime is 2026-01-31 23:00, which has not come");
     }
 }

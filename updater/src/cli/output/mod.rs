@@ -1,11 +1,13 @@
-//! Rows in the shape that was asked for: for people, for spreadsheets and scripts, or for documents.
+//! What commands print with: rows in the shape that was asked for, messages, files and progress.
 
 pub mod files;
 pub mod per;
 mod progress;
+pub mod statements;
 #[cfg(test)]
 mod tests;
 
+use std::fmt::Display;
 use std::io::{self, BufWriter, StdoutLock, Write};
 
 use anyhow::Result;
@@ -13,12 +15,15 @@ use serde_json::value::RawValue;
 
 pub use self::progress::with_progress;
 use crate::client::{Client, Notes, Query};
-pub use crate::text::cell::{Cell, Measure};
+use crate::text::cell::{self, Cell, Heading};
 use crate::text::escape;
+use crate::text::format::harmless;
 use crate::text::paint::Palette;
 use crate::text::table::{Align, Table};
 
 const HEADING: &str = "Output";
+/// Enough for most rows.
+const LINE_BYTES: usize = 512;
 
 #[derive(clap::Args, Default)]
 pub struct OutputFlags {
@@ -27,7 +32,7 @@ pub struct OutputFlags {
     pub json: bool,
     /// Print CSV, with unrounded figures in the unit that their column names
     #[arg(long, group = "shape", help_heading = HEADING)]
-    csv: bool,
+    pub csv: bool,
     /// Print a Markdown table
     #[arg(long, group = "shape", help_heading = HEADING)]
     markdown: bool,
@@ -49,38 +54,12 @@ pub struct OutputFlags {
     noheader: bool,
 }
 
-#[derive(Clone)]
-pub struct Heading {
-    /// For people.
-    pub title: String,
-    /// For programs, with the unit.
-    pub key: String,
-    pub align: Align,
-    /// Whether a table may leave it out where all rows are the same.
-    pub is_optional: bool,
-}
-
 pub enum Sheet<W> {
     Table(Table<W>),
     Csv(W),
     Parsable { out: W, delimiter: String, is_closed: bool },
     Markdown(W),
     Html(W),
-}
-
-impl Heading {
-    pub fn name(title: &str, key: &str) -> Self {
-        Self {
-            title: title.to_owned(),
-            key: key.to_owned(),
-            align: Align::Left,
-            is_optional: false,
-        }
-    }
-
-    pub fn figure(title: &str, key: &str) -> Self {
-        Self { align: Align::Right, ..Self::name(title, key) }
-    }
 }
 
 impl OutputFlags {
@@ -146,17 +125,19 @@ impl<W: Write> Sheet<W> {
                 table.tinted_row(cells.iter().map(|it| (it.for_people(), it.tint)))
             }
             Self::Csv(out) => {
-                for (index, cell) in cells.iter().enumerate() {
-                    out.write_all(if index == 0 { b"" } else { b"," })?;
-                    cell.write_for_programs(out, escape::csv)?;
-                }
-                out.write_all(b"\r\n")
+                let mut line = Vec::with_capacity(LINE_BYTES);
+                cell::write_csv(cells, &mut line);
+                out.write_all(&line)
             }
             Self::Parsable { out, delimiter, is_closed } => {
+                let mut line = Vec::with_capacity(LINE_BYTES);
                 for (index, cell) in cells.iter().enumerate() {
-                    out.write_all(if index == 0 { b"" } else { delimiter.as_bytes() })?;
-                    cell.write_for_programs(out, |text| escape::parsable(text, delimiter))?;
+                    line.extend_from_slice(if index == 0 { b"" } else { delimiter.as_bytes() });
+                    cell.write_for_programs(&mut line, |text, line| {
+                        line.extend_from_slice(escape::parsable(text, delimiter).as_bytes());
+                    });
                 }
+                out.write_all(&line)?;
                 writeln!(out, "{}", if *is_closed { delimiter.as_str() } else { "" })
             }
             Self::Markdown(out) => {
@@ -238,7 +219,12 @@ pub fn gaps(notes: &Notes) -> impl Iterator<Item = &'static str> {
     all.into_iter().filter(|(note, _)| notes.contains_key(*note)).map(|(_, words)| words)
 }
 
-/// On standard error, where it spoils no program's input.
 pub fn warn_of_gaps(notes: &Notes) {
-    gaps(notes).for_each(|words| _ = writeln!(std::io::stderr(), "joulebook: warning: {words}"));
+    gaps(notes).for_each(|words| say(format_args!("warning: {words}")));
+}
+
+/// On standard error, where it spoils no program's input. A failure has nowhere to be reported.
+pub fn say(words: impl Display) {
+    let lines = Vec::from_iter(words.to_string().lines().map(harmless));
+    _ = io::stderr().write_all(format!("joulebook: {}\n", lines.join("\n")).as_bytes());
 }

@@ -1,7 +1,7 @@
 //! The figures for one of whatever a custom metric counts, on receipts and in tables.
 
-use crate::cli::output::{Cell, Heading, Measure};
 use crate::queries::Per;
+use crate::text::cell::{Cell, Heading, Measure};
 use crate::text::format;
 
 /// One token's cost has too many zeros to read.
@@ -17,7 +17,7 @@ pub fn text(per: &Per, currency: &str) -> String {
     let money = |cost: f64| format::money(cost * size, currency);
     let parts = [
         per.energy_kwh.map(|kwh| format::energy(kwh * size)),
-        per.emissions_gms.map(|grams| format::emissions(grams * size) + " CO2e"),
+        per.emissions_gms.map(|grams| format::carbon(grams * size)),
         per.electricity_cost.map(money),
         per.tariff_cost.map(|cost| format!("charged {}", money(cost))),
     ];

@@ -1,10 +1,10 @@
 //! Progress bars for the commands that take long.
 
 use std::collections::HashMap;
-use std::sync::{Mutex, PoisonError};
 
 use anyhow::Result;
 use indicatif::{MultiProgress, ProgressBar, ProgressStyle};
+use parking_lot::Mutex;
 
 use crate::update::Watcher;
 
@@ -17,7 +17,7 @@ pub fn with_progress<T>(work: impl FnOnce(Watcher) -> Result<T>) -> Result<T> {
     let style = ProgressStyle::with_template("{msg:24} {wide_bar} {percent:>3}% {eta:>4}")?;
     let bars = Mutex::new(HashMap::new());
     work(&|source, done| {
-        let mut bars = bars.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut bars = bars.lock();
         let bar = bars.entry(source.to_owned()).or_insert_with(|| {
             let bar = ProgressBar::new(STEPS.into()).with_style(style.clone());
             display.add(bar.with_message(source.to_owned()))

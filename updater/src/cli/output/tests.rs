@@ -2,6 +2,7 @@ use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
 
 use super::*;
+use crate::text::cell::Measure;
 use crate::text::format::{harmless, steers};
 
 /// A header, and a row of `name` and a figure.

@@ -1,11 +1,16 @@
 //! Which runs are asked for.
 
+use std::collections::HashSet;
+
 use anyhow::Result;
+use joulebook_common::hostlist::{Hostlist, short_name};
+use joulebook_common::manager::Manager;
 use rusqlite::Connection;
 use serde_json::json;
 
 use crate::access::Viewer;
 use crate::accounting::{Millis, Window};
+use crate::queries::BadRequest;
 use crate::queries::stats::has_expired;
 use crate::store::Select;
 
@@ -16,6 +21,10 @@ pub struct Filter {
     pub projects: Vec<String>,
     pub users: Vec<String>,
     pub partitions: Vec<String>,
+    pub qos: Vec<String>,
+    pub groups: Vec<String>,
+    /// Also admits the runs whose record may not name all their nodes.
+    pub nodes: Option<Nodes>,
     /// Each is a state's first word, in any letter case.
     pub states: Vec<String>,
     /// Each is a part of a run's name, in any case of its ASCII letters.
@@ -26,6 +35,31 @@ pub struct Filter {
     /// Leaves out the runs of others that the viewer may see.
     pub is_own_only: bool,
     pub when: When,
+}
+
+/// Nodes by their short names, in any letter case.
+#[derive(Clone, Debug)]
+pub struct Nodes(HashSet<String>);
+
+impl Nodes {
+    const MOST: usize = 100_000;
+
+    /// Such as `node[01-04]`.
+    pub fn of(list: &str) -> Result<Self, BadRequest> {
+        let names = HashSet::from_iter(Self::keys(&Hostlist::new(list)).take(Self::MOST + 1));
+        match names.len() {
+            ..=Self::MOST => Ok(Self(names)),
+            _ => Err(BadRequest(format!("at most {} nodes can be chosen by", Self::MOST))),
+        }
+    }
+
+    pub fn has_one_of(&self, list: &str) -> bool {
+        Self::keys(&Hostlist::new(list)).any(|name| self.0.contains(&name))
+    }
+
+    fn keys(list: &Hostlist) -> impl Iterator<Item = String> {
+        list.names().map(|name| short_name(&name).to_ascii_lowercase())
+    }
 }
 
 /// Both ends of a period count.
@@ -97,6 +131,8 @@ impl Filter {
             ("cluster", CLUSTERS, &self.clusters),
             ("project", NAMED, &self.projects),
             ("partition", NAMED, &self.partitions),
+            ("qos", NAMED, &self.qos),
+            ("user_group", NAMED, &self.groups),
             ("state", STATES, &self.states),
         ] {
             if !texts.is_empty() {
@@ -124,20 +160,49 @@ impl Filter {
         if let When::Alive(period) = self.when {
             conditions.push(format!("started <= {}", period.end));
         }
-        let all = conditions.join(" AND ");
-        if self.ids.is_empty() {
-            return Ok(all);
+        let mut all = conditions.join(" AND ");
+        if !self.ids.is_empty() {
+            let ids = "SELECT runs.id FROM json_each(?1) CROSS JOIN runs ON job_id = value";
+            // The `+` keeps SQLite from going through all of a user's runs to find them.
+            all = format!("id IN ({ids}{}) AND +({all})", if self.with_tasks { TASKS } else { "" });
         }
-        // The `+` keeps SQLite from going through all of a user's runs to find them.
-        let ids = "SELECT runs.id FROM json_each(?1) CROSS JOIN runs ON job_id = value";
-        Ok(format!("id IN ({ids}{}) AND +({all})", if self.with_tasks { TASKS } else { "" }))
+        match &self.nodes {
+            Some(nodes) => Ok(format!("{all} AND {}", self.on_nodes(db, nodes, &all)?)),
+            None => Ok(all),
+        }
+    }
+
+    /// SQL cannot expand a list of nodes, so each list that the `chosen` runs have is tried here.
+    fn on_nodes(&self, db: &Connection, nodes: &Nodes, chosen: &str) -> Result<String> {
+        let sql = format!(
+            "SELECT node_list FROM enhanced_runs WHERE {chosen} AND ended BETWEEN ?2 AND ?3
+             UNION ALL SELECT node_list FROM enhanced_runs WHERE {chosen} AND ended IS NULL"
+        );
+        let (mut fitting, Window { start, end }) = (HashSet::new(), self.ends());
+        db.each(&sql, (self.ids_as_json(), start, end), |row| {
+            let list = row.get_ref(0)?.as_str()?;
+            if !fitting.contains(list) && nodes.has_one_of(list) {
+                fitting.insert(list.to_owned());
+            }
+            Ok(())
+        })?;
+        Ok(format!(
+            "(node_list IN (SELECT value FROM json_each({}))
+              OR cpus > 1 AND cluster IN (SELECT id FROM clusters WHERE manager = '{}'))",
+            as_text(&json!(fitting).to_string()),
+            Manager::Gridengine.name()
+        ))
     }
 }
 
-/// The part is written in hexadecimal, so that it stays text.
 fn named_with(part: &str) -> String {
-    let digits: String = part.to_ascii_lowercase().bytes().map(|it| format!("{it:02x}")).collect();
-    format!("instr(lower(name), CAST(x'{digits}' AS TEXT))")
+    format!("instr(lower(name), {})", as_text(&part.to_ascii_lowercase()))
+}
+
+/// In hexadecimal, so that it stays text.
+fn as_text(text: &str) -> String {
+    let digits: String = text.bytes().map(|it| format!("{it:02x}")).collect();
+    format!("CAST(x'{digits}' AS TEXT)")
 }
 
 /// A user goes by the scheduler's name, which has an index, and by any that an enhancer gave.

@@ -14,7 +14,7 @@ use serde_json::{Value, json};
 use tempfile::SpooledTempFile;
 
 pub use self::cells::{Cell, RecordFields};
-pub use self::filter::{Filter, When};
+pub use self::filter::{Filter, Nodes, When};
 use super::runs::{Reader, Which};
 use super::{BadRequest, Unit, units, units_by_row};
 use crate::access::Viewer;
@@ -117,6 +117,10 @@ impl Listing {
         match paging.key.how() {
             Sorted::BySql(key) => by_sql(db, viewer, filter, paging, key, &mut take)?,
             Sorted::ByFigure(figure) => by_figure(db, viewer, filter, paging, figure, &mut take)?,
+        }
+        if filter.nodes.is_some() {
+            // Its statement holds every fitting list of nodes, which can be megabytes.
+            db.flush_prepared_statement_cache();
         }
         let mut ids = ids.into_inner().map_err(|error| error.into_error())?;
         ids.rewind()?;

@@ -67,6 +67,32 @@ impl Use {
 }
 
 impl Efficiency {
+    /// Each share that is known, with its title and its words, such as `6.24 of 16 cores busy`.
+    pub fn lines(&self) -> impl Iterator<Item = (Topic, &'static str, Use, String)> {
+        let line = |(topic, title, share): (_, _, Option<Use>)| {
+            let share @ Use { used, held } = share?;
+            let busy = |noun| {
+                let used = number((used * 100.0).round() / 100.0);
+                format!("{used} of {} busy", format::quantity(held, noun))
+            };
+            let of = |show: fn(f64) -> String| format!("{} of {}", show(used), show(held));
+            let words = match topic {
+                Topic::Cpu => busy("core"),
+                Topic::Gpu => busy("GPU"),
+                Topic::Memory => of(format::bytes) + " at its peak",
+                Topic::Time => of(format::duration),
+            };
+            Some((topic, title, share, words))
+        };
+        let all = [
+            (Topic::Cpu, "CPU", self.cpu),
+            (Topic::Gpu, "GPU", self.gpu),
+            (Topic::Memory, "Memory", self.memory),
+            (Topic::Time, "Time limit", self.time),
+        ];
+        all.into_iter().filter_map(line)
+    }
+
     pub(super) fn of(run: &Explanation, time_limit: Option<Millis>) -> Self {
         let (unit, elapsed) = (&run.unit, elapsed(run));
         let nodes = unit.allocation.nodes.max(1);

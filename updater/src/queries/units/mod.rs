@@ -6,6 +6,7 @@ mod footprint;
 mod metrics;
 mod per;
 mod selection;
+mod shown;
 mod unit;
 
 use std::collections::hash_map::Entry;
@@ -22,6 +23,7 @@ pub(super) use self::enhanced::Enhancements;
 pub use self::metrics::{MetricMap, Metrics};
 pub use self::per::Per;
 pub use self::selection::{Column, Condition, Groups, Sums, selects};
+pub use self::shown::Billed;
 pub use self::unit::{Allocation, Unit};
 use self::unit::{NodePattern, Tags};
 use super::runs::{MeanHeld, RESOURCES, Reader, Run, Which};

@@ -4,23 +4,24 @@
 
 mod usage_file;
 
-use std::env;
-use std::io::{self, IsTerminal, Write};
+use std::io::{self, IsTerminal};
 use std::path::PathBuf;
+use std::sync::mpsc;
 use std::time::{Duration, Instant};
+use std::{env, thread};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 use clap::{Args, Parser};
 use joulebook_exporter::local_socket::SocketFlag;
 use joulebook_exporter::paths::Paths;
 use joulebook_exporter::system;
 
 use self::usage_file::UsageFile;
+use crate::cli::output::say;
 use crate::cli::{Arguments, Command};
-use crate::client::{self, ClientFlags};
+use crate::client::ClientFlags;
 use crate::queries::Unit;
 use crate::queries::receipt::series_ids;
-use crate::text::format::harmless;
 
 const DEADLINE: Duration = Duration::from_secs(2);
 /// The last part of the deadline, in which no write is begun.
@@ -48,7 +49,7 @@ pub struct Flags {
 
 /// Whether the command line is an epilog's, even if it cannot be parsed.
 pub fn is_called() -> bool {
-    let commands = <Arguments as clap::CommandFactory>::command();
+    let commands = crate::cli::definition();
     let first = env::args_os().skip(1).find(|word| commands.find_subcommand(word).is_some());
     first.is_some_and(|word| word == "epilog")
 }
@@ -62,7 +63,7 @@ pub fn main() {
     }
     let outcome = std::panic::catch_unwind(|| {
         forget_the_jobs_variables();
-        client::within(DEADLINE, move || match Arguments::try_parse() {
+        within(DEADLINE, move || match Arguments::try_parse() {
             Ok(Arguments { command: Command::Epilog(flags), .. }) => run(flags, began),
             Err(help) if !help.use_stderr() => Ok(help.print()?),
             Err(error) => Err(error.into()),
@@ -70,8 +71,7 @@ pub fn main() {
         })
     });
     if is_verbose && let Ok(Err(error)) = outcome {
-        let lines: Vec<_> = format!("{error:#}").lines().map(harmless).collect();
-        _ = writeln!(io::stderr(), "joulebook: nothing is written: {}", lines.join("\n"));
+        say(format_args!("nothing is written: {error:#}"));
     }
 }
 
@@ -123,7 +123,7 @@ fn numeric(variable: &str) -> Option<u64> {
 
 fn ask(flags: Flags, job: String, start: Option<i64>) -> Result<Unit> {
     let (socket, ids) = (flags.socket, series_ids(&job));
-    let snapshot = client::within(EXPORTERS_DEADLINE, move || Ok(socket.snapshot(ids)?));
+    let snapshot = within(EXPORTERS_DEADLINE, move || Ok(socket.snapshot(ids)?));
     // The exporter may have only an earlier try at the job.
     let snapshot = snapshot.ok().flatten().filter(|snapshot| Some(snapshot.until) >= start);
     let host = match &snapshot {
@@ -142,4 +142,14 @@ fn ask(flags: Flags, job: String, start: Option<i64>) -> Result<Unit> {
     let query: Vec<_> =
         query.into_iter().filter_map(|(name, value)| Some((name, value?))).collect();
     client.get("/units/unlogged/admin", &query)?.pop().context("no node has counted for this job")
+}
+
+/// Gives up on `work` after `limit`, whatever it is waiting for. Its thread is left behind.
+fn within<T: Send + 'static>(
+    limit: Duration,
+    work: impl FnOnce() -> Result<T> + Send + 'static,
+) -> Result<T> {
+    let (sender, outcome) = mpsc::channel();
+    thread::Builder::new().spawn(move || _ = sender.send(work()))?;
+    outcome.recv_timeout(limit).map_err(|_| anyhow!("no answer within {limit:?}"))?
 }

@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use joulebook_common::duration::PromDuration;
 
-use crate::cli::flags::choice::JobFlags;
+use crate::cli::flags::job::JobFlags;
 use crate::cli::output::{self, write_json};
 use crate::client::ClientFlags;
 use crate::queries::Unit;
@@ -43,7 +43,7 @@ pub struct Flags {
 pub fn run(flags: &Flags) -> Result<()> {
     let (client, began) = (flags.client.connect()?, Instant::now());
     let (parameters, patience) =
-        (flags.job.parameters(&client), flags.wait.unwrap_or(PromDuration(Duration::ZERO)).0);
+        (flags.job.parameters(&client)?, flags.wait.unwrap_or(PromDuration(Duration::ZERO)).0);
     let runs = loop {
         let mut runs: Vec<Receipt> = client.get("/units/receipt", &parameters)?;
         runs.retain(|run| flags.user.iter().all(|user| is_of(&run.working.unit, user)));

@@ -3,16 +3,17 @@
 use jiff::tz::TimeZone;
 use unicode_width::UnicodeWidthStr;
 
-use crate::accounting::{Millis, timestamp};
-use crate::queries::receipt::{PowerPoint, Receipt, Use};
-use crate::queries::{Basis, Unit};
+use crate::accounting::Millis;
+use crate::cli::output::per;
+use crate::queries::receipt::{PowerPoint, Receipt};
+use crate::queries::{Basis, Billed, Per, Unit};
 use crate::store::factors::Kind;
-use crate::text::format::{self, harmless, number, several};
+use crate::text::format::{self, carbon, harmless, number};
 use crate::text::paint::{Palette, Tint};
 
 const WIDTH: usize = 79;
 const LABEL: usize = 13;
-const FIGURE: usize = 15;
+const FIGURE: usize = 18;
 const BAR: usize = 20;
 const SPARKS: [char; 8] = ['▁', '▂', '▃', '▄', '▅', '▆', '▇', '█'];
 const SPARKLINE: usize = 60;
@@ -39,8 +40,7 @@ pub fn of(receipt: &Receipt, zone: &TimeZone, palette: Palette) -> String {
 
 impl Page<'_> {
     fn heading(&mut self, unit: &Unit) {
-        let id = unit.display_id.as_ref().unwrap_or(&unit.uuid);
-        let title = harmless(format!("Job {id}  {}", unit.name).trim_end());
+        let title = harmless(format!("Job {}  {}", unit.shown_id(), unit.name).trim_end());
         let state = harmless(unit.brief_state());
         let [title, state] = [(Tint::Strong, &title), (Tint::of_state(&state), &state)]
             .map(|(tint, text)| self.palette.paint(tint, text));
@@ -52,13 +52,9 @@ impl Page<'_> {
         owner
             .extend((!unit.tags.partition.is_empty()).then(|| format!("/{}", unit.tags.partition)));
         let held = &unit.allocation;
-        let counts = [(held.nodes, "node"), (held.cpus, "core"), (held.gpus, "GPU")];
-        let counts = counts.into_iter().filter(|(count, _)| *count > 0);
-        let mut held_parts =
-            Vec::from_iter(counts.map(|(count, noun)| several(count.into(), noun)));
-        held_parts.extend((held.mem > 0).then(|| format::bytes(held.mem as f64)));
-        let colon = if held_parts.is_empty() { "" } else { ": " };
-        self.paragraph("  ", &format!("{owner}{colon}{}", held_parts.join(", ")), Tint::Plain);
+        let held = format::allocation(held.nodes, held.cores(), held.gpus, held.mem);
+        let colon = if held.is_empty() { "" } else { ": " };
+        self.paragraph("  ", &format!("{owner}{colon}{held}"), Tint::Plain);
         let elapsed =
             format::duration(unit.metric("total_time_seconds", "walltime").unwrap_or(0.0));
         let start = self.time(unit.started_at_ts, "%a %F %R");
@@ -75,7 +71,7 @@ impl Page<'_> {
     fn figures(&mut self, unit: &Unit) {
         self.text.push('\n');
         let Some(energy) = unit.energy_kwh() else {
-            self.figure("Energy", "unknown", "no node has reported this job");
+            self.figure("Energy", "unknown", "no readings of this job are at hand");
             return self.charge(unit);
         };
         let source = unit.source.as_deref().unwrap_or_default().replace('+', " and ");
@@ -89,7 +85,7 @@ impl Page<'_> {
         };
         let pue =
             unit.factors.iter().find(|factor| factor.kind == Kind::Pue && factor.value != 1.0);
-        origin.extend(pue.map(|pue| format!(", with a PUE of {}", number(pue.value))));
+        origin.extend(pue.map(|pue| format!(", with a PUE of {}", format::factor(pue.value))));
         self.figure("Energy", &format::energy(energy), &origin);
         if let Some(gpus) = unit.metric("total_gpu_energy_usage_kwh", "total") {
             self.row("  of GPUs", &format::energy(gpus), Tint::Plain, "");
@@ -109,9 +105,8 @@ impl Page<'_> {
         }
         self.charge(unit);
         for (name, per) in &unit.per {
-            let count = crate::queries::Per::amount(&unit.enhancement.custom, name);
-            let each =
-                crate::cli::output::per::text(per, unit.currency.as_deref().unwrap_or_default());
+            let count = Per::amount(&unit.enhancement.custom, name);
+            let each = per::text(per, unit.currency_code());
             self.figure(name, &format::or_unknown(count, number), &each);
         }
     }
@@ -119,6 +114,13 @@ impl Page<'_> {
     fn charge(&mut self, unit: &Unit) {
         if let Some(charge) = unit.metric("total_cost", "tariff") {
             self.figure("Charge", &money(charge, unit), "by the tariff, without electricity");
+        }
+        if let Some(Billed { amount, has_electricity }) = unit.billed() {
+            let remark = match has_electricity {
+                true => "the charge and the electricity",
+                false => "the charge alone: electricity is not billed",
+            };
+            self.figure("Billed", &money(amount, unit), remark);
         }
     }
 
@@ -142,27 +144,8 @@ impl Page<'_> {
     }
 
     fn efficiency(&mut self, receipt: &Receipt) {
-        let of = &receipt.efficiency;
-        let busy = |it: Use, noun| {
-            format!(
-                "{} of {} busy",
-                number((it.used * 100.0).round() / 100.0),
-                several(it.held.round() as u64, noun)
-            )
-        };
-        let peak = |it: Use| {
-            format!("{} of {} at its peak", format::bytes(it.used), format::bytes(it.held))
-        };
-        let limit =
-            |it: Use| format!("{} of {}", format::duration(it.used), format::duration(it.held));
-        let rows = [
-            of.cpu.map(|it| ("CPU", it, busy(it, "core"))),
-            of.gpu.map(|it| ("GPU", it, busy(it, "GPU"))),
-            of.memory.map(|it| ("Memory", it, peak(it))),
-            of.time.map(|it| ("Time limit", it, limit(it))),
-        ];
-        self.text.extend(rows.iter().any(Option::is_some).then_some('\n'));
-        for (label, used, words) in rows.into_iter().flatten() {
+        for (index, (_, label, used, words)) in receipt.efficiency.lines().enumerate() {
+            self.text.extend((index == 0).then_some('\n'));
             let full = ((used.percent() / 100.0 * BAR as f64).round() as usize).min(BAR);
             let (filled, empty) = ("█".repeat(full), "░".repeat(BAR - full));
             let (filled, empty) = (
@@ -205,7 +188,7 @@ impl Page<'_> {
         };
         let mut caveats = Vec::from_iter(provisional.map(|why| format!("Provisional: {why}")));
         caveats.extend((unit.basis.is_some() && unit.coverage < 1.0).then(|| {
-            let share = format::percent((100.0 * unit.coverage).floor());
+            let share = format::coverage(unit.coverage);
             format!("Only {share} of its time on its nodes has energy.")
         }));
         let awaited = "The grid's final carbon intensity or price is still awaited.";
@@ -245,16 +228,12 @@ impl Page<'_> {
     }
 
     fn time(&self, time: Millis, layout: &str) -> String {
-        self.zone.to_datetime(timestamp(time)).strftime(layout).to_string()
+        format::time(time, self.zone, layout)
     }
 }
 
-fn carbon(grams: f64) -> String {
-    format::emissions(grams) + " CO2e"
-}
-
 fn money(amount: f64, unit: &Unit) -> String {
-    format::money(amount, unit.currency.as_deref().unwrap_or_default())
+    format::money(amount, unit.currency_code())
 }
 
 /// Over the time from `start` to `end` that has a reading.
@@ -287,6 +266,41 @@ mod tests {
     use super::*;
     use crate::text::format::steers;
 
+    fn text_with(fields: serde_json::Value) -> String {
+        let mut receipt = json!({
+            "suspended_seconds": 0, "allocations": [], "nodes": [], "slots": [], "live": false,
+            "complete": true, "efficiency": {}, "advice": [], "remarks": [], "power": [],
+        });
+        receipt.as_object_mut().unwrap().extend(fields.as_object().unwrap().clone());
+        of(&serde_json::from_value(receipt).unwrap(), &TimeZone::UTC, Palette::default())
+    }
+
+    #[test]
+    fn it_says_what_is_billed() {
+        let billed = |item: &str| {
+            let charge =
+                json!({"item": item, "quantity": 1, "unit": "kWh", "currency": "EUR", "amount": 2});
+            let costs = json!({"electricity": 2, "tariff": 5});
+            let text =
+                text_with(json!({"currency": "EUR", "total_cost": costs, "charges": [charge]}));
+            let line = text.lines().find(|line| line.contains("Billed")).unwrap();
+            Vec::from_iter(line.split_whitespace()).join(" ")
+        };
+        assert_eq!(billed("electricity"), "Billed 7.00 EUR the charge and the electricity");
+        assert_eq!(billed("kwh"), "Billed 5.00 EUR the charge alone: electricity is not billed");
+    }
+
+    #[test]
+    fn a_pod_holds_a_part_of_a_core() {
+        let held = json!({"nodes": 1, "cpus": 1, "vcpus": 0.25, "mem": 0, "gpus": 0, "billing": 0});
+        let efficiency = json!({"cpu": {"used": 0.1, "held": 0.25}});
+        let text = text_with(json!({"allocation": held, "efficiency": efficiency}));
+        assert!(
+            text.contains("1 node, 0.25 cores") && text.contains("0.1 of 0.25 cores busy"),
+            "{text}"
+        );
+    }
+
     #[test]
     fn a_gap_stays_blank_and_no_name_steers_the_terminal() {
         let point = |at: i64, watts: Option<f64>| json!({"start_ts": at * 60_000, "end_ts": (at + 1) * 60_000, "host_watts": watts, "provisional": false});
@@ -295,16 +309,13 @@ mod tests {
             "hostname": name, "it_energy_kwh": {}, "accounted_seconds": 0, "scrape_gap_seconds": 0,
             "is_final": true,
         });
-        let receipt = json!({
+        let text = text_with(json!({
             "uuid": name, "name": name, "username": name, "project": name, "state": name,
             "currency": name, "source": name, "basis": "measured", "custom": {name: 2},
             "per": {name: {"energy_kwh": 1}}, "total_cpu_energy_usage_kwh": {"total": 2},
-            "total_cost": {"electricity": 1}, "suspended_seconds": 0, "allocations": [], "nodes": [node],
-            "slots": [], "live": true, "complete": false, "efficiency": {}, "advice": [], "remarks": [],
+            "total_cost": {"electricity": 1}, "nodes": [node], "live": true, "complete": false,
             "power": [point(0, Some(100.0)), point(1, None), point(2, Some(400.0))],
-        });
-        let text =
-            of(&serde_json::from_value(receipt).unwrap(), &TimeZone::UTC, Palette::default());
+        }));
         assert!(
             text.contains("▂▂▂▂▂▂      ██████\n") && text.contains("250 W on average"),
             "{text}"

@@ -1,14 +1,15 @@
 //! What `joulebook jobs --group-by` prints.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io::Write;
 
 use anyhow::Result;
 use serde::Serialize;
 
-use crate::cli::output::Measure::{Count, Grams, KilowattHours, Money, Number};
-use crate::cli::output::{Cell, Heading, OutputFlags, write_json};
+use crate::cli::output::{OutputFlags, write_json};
 use crate::queries::{Column, Sums};
+use crate::text::cell::Measure::{Count, Grams, KilowattHours, Money, Number};
+use crate::text::cell::{Cell, Heading};
 
 const FIGURES: [(&str, &str); 8] = [
     ("RUNS", "runs"),
@@ -17,8 +18,8 @@ const FIGURES: [(&str, &str); 8] = [
     ("GPU HOURS", "gpu_hours"),
     ("ENERGY", "energy_kwh"),
     ("CO2e", "emissions_gms"),
-    ("ELECTRICITY", "electricity_cost"),
-    ("TARIFF", "tariff_cost"),
+    ("COST", "electricity_cost"),
+    ("CHARGE", "tariff_cost"),
 ];
 
 #[derive(Serialize)]
@@ -40,16 +41,14 @@ pub fn write(
         let group = |(key, sums)| Group { group: names().zip(key).collect(), sums };
         return write_json(out, groups.into_iter().map(group));
     }
-    let mut headings = Vec::from_iter(names().map(|name| Heading::name(name, name)));
+    let mut headings = Vec::from_iter(names().map(Heading::of_group));
     headings.extend(FIGURES.map(|(title, key)| Heading::figure(title, key)));
     headings.extend(output.is_for_programs().then(|| Heading::name("", "currency")));
     let mut sheet = output.sheet(out, &headings)?;
     for (key, sums) in &groups {
-        let mut currencies = Vec::from_iter(
+        let mut currencies = BTreeSet::from_iter(
             sums.electricity_cost.keys().chain(sums.tariff_cost.keys()).map(String::as_str),
         );
-        currencies.sort_unstable();
-        currencies.dedup();
         currencies.extend(currencies.is_empty().then_some(""));
         for (index, currency) in currencies.into_iter().enumerate() {
             let figures = [

@@ -1,27 +1,25 @@
 //! `joulebook jobs`.
 
-mod fields;
 mod groups;
+mod layout;
+mod listing;
 mod series;
 mod summary;
 
-use std::collections::BTreeSet;
 use std::io::Write;
 use std::path::PathBuf;
 
-use anyhow::Result;
-use joulebook_common::hostlist::Hostlist;
-use serde_json::value::RawValue;
+use anyhow::{Result, ensure};
 
-use self::fields::Chosen;
-use self::summary::Summary;
-use crate::cli::flags::choice::{self, ChoiceFlags, HEADING, Parameters, named, only};
+use self::layout::Layout;
+use self::listing::{Listing, field_of};
+use self::summary::{SUMS_NEED, Summary};
+use crate::api::columns::{MemoryUnit, Style};
+use crate::cli::flags::choice::{ChoiceFlags, HEADING};
 use crate::cli::flags::period::PeriodFlags;
 use crate::cli::output::{self, JsonArray, OutputFlags};
-use crate::client::{Client, ClientFlags, Notes};
-use crate::queries::{Column, Condition, Groups, Unit, selects};
-
-const PATH: &str = "/units";
+use crate::client::{ClientFlags, Notes};
+use crate::queries::{Column, Condition, Groups};
 
 #[derive(clap::Args)]
 #[command(
@@ -82,6 +80,15 @@ pub struct Flags {
     /// List the columns that --format takes
     #[arg(long, short = 'e', help_heading = "Output")]
     helpformat: bool,
+    /// Print memory in this unit, as sacct does
+    #[arg(
+        long,
+        value_name = "UNIT",
+        ignore_case = true,
+        conflicts_with = "json",
+        help_heading = "Output"
+    )]
+    units: Option<MemoryUnit>,
     /// Add this custom metric, such as images, and the figures for one of it
     #[arg(long, value_name = "METRIC", conflicts_with = "group_by", help_heading = "Output")]
     per: Option<String>,
@@ -101,6 +108,9 @@ pub struct Flags {
     _allocations: bool,
     #[arg(long = "duplicates", short = 'D', hide = true)]
     _duplicates: bool,
+    // It is taken only to say what to use instead.
+    #[arg(long, short = 'T', hide = true)]
+    truncate: bool,
     // Figures for programs are never scaled.
     #[arg(long = "noconvert", hide = true)]
     _noconvert: bool,
@@ -108,20 +118,16 @@ pub struct Flags {
     client: ClientFlags,
 }
 
-/// What the server is asked, and what is then picked from its answer.
-struct Listing {
-    client: Client,
-    parameters: Parameters,
-    conditions: Vec<Condition>,
-    nodes: Option<Hostlist>,
-    is_own_only: bool,
-}
-
 pub fn run(flags: &Flags) -> Result<()> {
     if flags.helpformat {
-        return fields::describe(output::stdout());
+        return layout::describe(output::stdout());
     }
-    let chosen = Chosen::all(flags)?;
+    ensure!(
+        !flags.truncate,
+        "-T is not supported: a row here has a run's whole life. `joulebook usage --by job` \
+         gives each run's part inside a period"
+    );
+    let layout = Layout::of(flags)?;
     let listing = Listing::new(flags)?;
     if flags.ts {
         series::write(&listing, &flags.series_folder)?;
@@ -129,7 +135,8 @@ pub fn run(flags: &Flags) -> Result<()> {
     let mut out = output::stdout();
     let notes = if !flags.group_by.is_empty() {
         let mut groups = Groups::by(&flags.group_by);
-        let notes = listing.each(None, |unit| {
+        let needs = flags.group_by.iter().map(field_of).chain(SUMS_NEED.split(' '));
+        let notes = listing.each(needs, |unit| {
             groups.add(&unit);
             Ok(())
         })?;
@@ -137,16 +144,11 @@ pub fn run(flags: &Flags) -> Result<()> {
         notes
     } else if flags.output.json {
         let mut array = JsonArray::new(&mut out);
-        let notes = listing.client.each(PATH, &listing.parameters, |row: Box<RawValue>| {
-            if listing.takes_all() || listing.takes(&serde_json::from_str(row.get())?) {
-                array.push(row.get())?;
-            }
-            Ok(())
-        })?;
+        let notes = listing.each_as_json(|json| Ok(array.push(json)?))?;
         array.finish()?;
         notes
     } else {
-        write_rows(&mut out, flags, &listing, &chosen)?
+        write_rows(&mut out, flags, &listing, &layout)?
     };
     out.flush()?;
     output::warn_of_gaps(&notes);
@@ -157,32 +159,29 @@ fn write_rows(
     out: &mut impl Write,
     flags: &Flags,
     listing: &Listing,
-    chosen: &[Chosen],
+    layout: &Layout,
 ) -> Result<Notes> {
+    let style = Style { zone: listing.client.zone().clone(), memory_unit: flags.units };
+    let headings = layout.headings(&style, listing.is_own_only);
+    let is_plain_csv = flags.output.csv && flags.units.is_none();
+    if let Some(keys) = layout.keys().filter(|_| is_plain_csv && listing.can_be_copied()) {
+        let rows = listing.as_csv(&keys)?;
+        flags.output.sheet(&mut *out, &headings)?.finish()?;
+        return rows.copy_to(out);
+    }
     let has_remarks = flags.output.has_remarks();
-    let mut needs: BTreeSet<&str> = chosen.iter().flat_map(Chosen::needs).collect();
-    needs.extend(Summary::NEEDS.split(' ').filter(|_| has_remarks));
-    let headings = Vec::from_iter(chosen.iter().map(|field| field.heading(listing.is_own_only)));
-    let (mut sheet, mut summary) = (flags.output.sheet(&mut *out, &headings)?, Summary::default());
-    let notes = listing.each(Some(needs), |unit| {
+    let needs = layout.needs().chain(Summary::needs().filter(|_| has_remarks));
+    let mut sheet = flags.output.sheet(&mut *out, &headings)?;
+    let mut summary = Summary::of(listing.period.filter(|_| flags.period.is_given()));
+    let notes = listing.each(needs, |unit| {
         if has_remarks {
             summary.add(&unit);
         }
-        let cell = |field| Chosen::cell(field, &unit, listing.client.zone());
-        Ok(sheet.row(&Vec::from_iter(chosen.iter().map(cell)))?)
+        Ok(sheet.row(&layout.cells(&unit, &style))?)
     })?;
     if has_remarks && summary.is_empty() {
         drop(sheet);
-        let remark = match (flags.job.is_empty(), listing.is_own_only) {
-            (false, _) => {
-                "The books have no such job that you may see. `joulebook job ID` finds one that has only just started."
-            }
-            (true, true) => {
-                "None of your jobs fits. -S now-7days reaches further back, and -a adds others' that you may see."
-            }
-            (true, false) => "No job that you may see fits. -S now-7days reaches further back.",
-        };
-        writeln!(out, "{remark}")?;
+        writeln!(out, "{}", why_none(flags, listing)?)?;
         return Ok(notes);
     }
     sheet.finish()?;
@@ -192,57 +191,16 @@ fn write_rows(
     Ok(notes)
 }
 
-impl Listing {
-    fn new(flags: &Flags) -> Result<Self> {
-        let client = flags.client.connect()?;
-        let is_own_only =
-            !(flags.allusers || client.is_in_process() || rustix::process::geteuid().is_root())
-                && flags.choice.user.is_empty()
-                && flags.job.is_empty();
-        let mut parameters = flags.choice.parameters(&client)?;
-        parameters.extend(only("job", &flags.job)?);
-        parameters.extend(named("scope", [if is_own_only { "own" } else { "all" }]));
-        parameters.push(
-            flags.limit.map_or(("sort", "started_at".into()), |rows| ("limit", rows.to_string())),
-        );
-        parameters.extend(named("alive", [""]));
-        parameters.extend(choice::zone(&client));
-        if flags.job.is_empty() || flags.period.is_given() {
-            parameters.extend(flags.period.parameters(&client)?);
-        }
-        let mut conditions = flags.conditions.clone();
-        for (column, values) in
-            [("name", &flags.name), ("qos", &flags.qos), ("group", &flags.group)]
-        {
-            let column: Column = column.parse()?;
-            let condition =
-                |value: &String| Condition { column: column.clone(), value: value.clone() };
-            conditions.extend(values.iter().map(condition));
-        }
-        let nodes = flags.nodelist.as_ref().map(Hostlist::new);
-        Ok(Self { client, parameters, conditions, nodes, is_own_only })
-    }
-
-    fn takes_all(&self) -> bool {
-        self.conditions.is_empty() && self.nodes.is_none()
-    }
-
-    fn takes(&self, unit: &Unit) -> bool {
-        let held = |nodes: &Hostlist| {
-            Hostlist::new(&unit.tags.nodelist).names().any(|node| nodes.contains(&node))
-        };
-        selects(&self.conditions, unit) && self.nodes.as_ref().is_none_or(held)
-    }
-
-    /// In order of start. A unit has at least the fields that `needs` names, or else all.
-    fn each(
-        &self,
-        needs: Option<BTreeSet<&str>>,
-        mut take: impl FnMut(Unit) -> Result<()>,
-    ) -> Result<Notes> {
-        let fields = named("field", needs.filter(|_| self.takes_all()).into_iter().flatten());
-        let parameters = [self.parameters.clone(), fields].concat();
-        let take = |unit| if self.takes(&unit) { take(unit) } else { Ok(()) };
-        self.client.each(PATH, &parameters, take)
-    }
+fn why_none(flags: &Flags, listing: &Listing) -> Result<String> {
+    let lack = match (flags.job.is_empty(), listing.is_own_only) {
+        (false, _) => "The books have no such job that you may see.",
+        (true, true) => "None of your jobs fits. -a adds others' that you may see.",
+        (true, false) => "No job that you may see fits.",
+    };
+    let mut lines = vec![lack];
+    lines.extend(flags.choice.doubt(&listing.client)?);
+    let is_usual_period = flags.job.is_empty() && !flags.period.is_given();
+    lines.extend(is_usual_period.then_some("-S now-7days reaches further back than 24 hours."));
+    lines.push("A new job is listed after the next update; `joulebook job ID` has it at once.");
+    Ok(lines.join("\n"))
 }

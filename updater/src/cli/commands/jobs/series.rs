@@ -6,13 +6,14 @@ use std::path::Path;
 use anyhow::{Result, ensure};
 use serde_json::json;
 
-use super::Listing;
+use super::listing::Listing;
 use crate::accounting::{seconds, timestamp};
 use crate::cli::flags::choice::named;
 use crate::cli::output::files;
-use crate::cli::output::{Cell, Heading, Measure, OutputFlags, write_json};
+use crate::cli::output::{OutputFlags, write_json};
 use crate::queries::receipt::NodeSample;
-use crate::text::format::{harmless, several};
+use crate::text::cell::{Cell, Heading, Measure};
+use crate::text::format::{self, harmless, several};
 
 const COLUMNS: [&str; 8] = [
     "time",
@@ -28,7 +29,7 @@ const COLUMNS: [&str; 8] = [
 /// Writes a file for each node of each run, and one that lists them.
 pub fn write(listing: &Listing, folder: &Path) -> Result<()> {
     let (mut runs, mut described) = (Vec::new(), Vec::new());
-    listing.each(None, |unit| {
+    listing.each(["cluster_id", "display_id", "name", "started_at_ts"], |unit| {
         runs.push(unit);
         Ok(())
     })?;
@@ -38,7 +39,7 @@ pub fn write(listing: &Listing, folder: &Path) -> Result<()> {
             listing.client.get("/units/series", &parameters.concat())?;
         samples.retain(|sample| sample.started_at_ts == unit.started_at_ts);
         let start = timestamp(unit.started_at_ts).strftime("%Y%m%dT%H%M%SZ").to_string();
-        let id = unit.display_id.as_ref().unwrap_or(&unit.uuid);
+        let id = unit.shown_id();
         for node in samples.chunk_by(|a, b| a.hostname == b.hostname) {
             let hostname = &node[0].hostname;
             let name = files::name(&[&unit.cluster_id, id, &start, hostname], "csv");
@@ -65,8 +66,8 @@ pub fn write(listing: &Listing, folder: &Path) -> Result<()> {
 fn write_node(out: &mut dyn Write, samples: &[NodeSample], listing: &Listing) -> Result<()> {
     let mut sheet = OutputFlags::csv().sheet(out, &COLUMNS.map(|key| Heading::name(key, key)))?;
     for sample in samples {
-        let time = timestamp(sample.end_ts).to_zoned_datetime(listing.client.zone().clone());
-        let mut cells = vec![Cell::text(time.strftime("%FT%T%:z").to_string())];
+        let mut cells =
+            vec![Cell::text(format::time(sample.end_ts, listing.client.zone(), "%FT%T%:z"))];
         let figures = [
             Some(seconds(sample.end_ts)),
             Some(seconds(sample.end_ts - sample.start_ts)),

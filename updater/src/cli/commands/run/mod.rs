@@ -7,7 +7,7 @@ mod receipt;
 mod tally;
 
 use std::ffi::OsString;
-use std::io::{self, Write};
+use std::io;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::sync::Arc;
@@ -29,10 +29,10 @@ use self::meter::Meter;
 use self::tally::Tally;
 pub(super) use self::tally::tell_runner;
 use crate::accounting::Window;
+use crate::cli::output::say;
 use crate::config::{Cluster, Config, ConfigFlags, DEFAULT_FILE, Site};
 use crate::pricing::{Country, Fixed, Provider};
 use crate::sources::local::{self, End, Energy, Record};
-use crate::text::format::harmless;
 
 /// The exit statuses of `env`, `nice` and `timeout` for failures of their own.
 const OWN_FAILURE: u8 = 125;
@@ -105,9 +105,7 @@ fn supervise(flags: &Flags) -> Result<ExitCode> {
     record.end = Some(End { time, exit, energy, custom });
     log.append(&record);
     match (ending, receipt) {
-        (Err(error), _) => {
-            say(format_args!("cannot run {}: {error}", harmless(&program.to_string_lossy())))
-        }
+        (Err(error), _) => say(format_args!("cannot run {}: {error}", program.display())),
         (_, Err(error)) => say(format_args!("{error:#}")),
         (_, Ok(receipt)) => {
             let site = site(flags, config.as_ref(), cluster);
@@ -174,11 +172,6 @@ impl Log {
             say(format_args!("{error:#}"));
         }
     }
-}
-
-/// Standard output is the command's alone.
-fn say(text: impl std::fmt::Display) {
-    _ = io::stderr().write_all(format!("joulebook: {text}\n").as_bytes());
 }
 
 fn price(text: &str) -> Result<f64, &'static str> {

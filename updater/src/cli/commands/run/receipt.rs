@@ -30,23 +30,23 @@ pub(super) fn text(
     let (name, seconds) = (format::harmless(&record.name), elapsed.as_secs_f64());
     let mut text = format!("{name} (job {}) {ending} after {seconds:.2} s", record.id);
     let mut line = |title: &str, figure: String, remark: String| {
-        _ = write!(text, "\n  {title:9}  {figure:14}  {remark}")
+        _ = write!(text, "\n  {title:9}  {figure:16}  {remark}")
     };
     let unknown = || "unknown".to_owned();
 
     let it_energy: Microjoules = receipt.spent.iter().map(|spent| spent.energy).sum();
-    if receipt.spent.is_empty() {
-        line("energy", unknown(), "no meter could be read while it ran".into());
-    } else {
-        let kwh = it_energy.kilowatt_hours() * rates.pue;
+    let kwh = (!receipt.spent.is_empty()).then(|| it_energy.kilowatt_hours() * rates.pue);
+    if let Some(kwh) = kwh {
         let mut basis: Vec<_> = receipt.spent.iter().map(|spent| describe(spent.source)).collect();
-        basis.extend((rates.pue > 1.0).then(|| format!("with a PUE of {}", rates.pue)));
+        basis.extend(
+            (rates.pue > 1.0).then(|| format!("with a PUE of {}", format::factor(rates.pue))),
+        );
         line("energy", format::energy(kwh), basis.join("; "));
         let status = |quote: &Quote| if quote.is_provisional { " (provisional)" } else { "" };
         match &rates.carbon {
             Some(grams) => line(
                 "emissions",
-                format::emissions(kwh * grams.per_kwh) + " CO2e",
+                format::carbon(kwh * grams.per_kwh),
                 format!(
                     "at {:.0} g/kWh{}: {}",
                     grams.per_kwh,
@@ -74,8 +74,9 @@ pub(super) fn text(
                 line("cost", unknown(), "no price is set: give --price, or a site's `price`".into())
             }
         }
+    } else {
+        line("energy", unknown(), "no meter could be read while it ran".into());
     }
-    let kwh = (!receipt.spent.is_empty()).then(|| it_energy.kilowatt_hours() * rates.pue);
     for (name, total) in record.end.iter().flat_map(|end| end.custom.iter()) {
         let each = kwh.filter(|_| total > 0.0).map(|kwh| kwh / total);
         let at = |quote: &Option<Quote>| Some(each? * quote.as_ref()?.per_kwh);
@@ -83,9 +84,8 @@ pub(super) fn text(
         let per = Per { energy_kwh: each, emissions_gms, electricity_cost, tariff_cost: None };
         line(name, custom::number(total).to_string(), per::text(&per, &rates.currency));
     }
-    let memory = receipt
-        .memory_peak
-        .map(|bytes| format!("peak memory {:.1} MiB", bytes as f64 / f64::from(1 << 20)));
+    let memory =
+        receipt.memory_peak.map(|bytes| format!("peak memory {}", format::bytes(bytes as f64)));
     line("CPU time", format!("{:.2} s", receipt.cpu.as_secs_f64()), memory.unwrap_or_default());
     text
 }

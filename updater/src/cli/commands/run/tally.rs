@@ -7,12 +7,13 @@ use std::io;
 use std::os::linux::net::SocketAddrExt;
 use std::os::unix::net::{SocketAddr, UnixListener, UnixStream};
 use std::path::Path;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use joulebook_common::amounts::Amounts;
 use joulebook_exporter::local_socket::{receive, send};
 use joulebook_exporter::peer::Peer;
+use parking_lot::Mutex;
 use rustix::net::sockopt::socket_peercred;
 use rustix::net::{AddressFamily, SocketAddrUnix, SocketFlags, SocketType};
 
@@ -54,7 +55,7 @@ impl Tally {
     }
 
     pub fn finish(self) -> Amounts {
-        self.totals.0.lock().unwrap_or_else(PoisonError::into_inner).take().unwrap_or_default()
+        self.totals.0.lock().take().unwrap_or_default()
     }
 }
 
@@ -70,7 +71,7 @@ impl Totals {
     }
 
     fn add(&self, amounts: &Amounts) -> Result<()> {
-        let mut totals = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut totals = self.0.lock();
         let totals = totals.as_mut().context("the command of `joulebook run` has ended")?;
         *totals = totals.plus(amounts.iter())?;
         Ok(())

@@ -1,48 +1,34 @@
-//! The columns of `joulebook jobs`.
+//! Every built-in column, and how its cell is read from a unit.
 
-use std::io::Write;
-
-use anyhow::{Context, Result};
-use jiff::tz::TimeZone;
-use joulebook_common::yaml::nearest;
-
-use super::Flags;
+use super::{MemoryUnit, Style};
 use crate::accounting::{Millis, SECOND, timestamp};
-use crate::cli::output::Measure::{Bytes, Count, Grams, KilowattHours, Money, Number, Percent};
-use crate::cli::output::per::PerColumn;
-use crate::cli::output::{Cell, Heading};
-use crate::queries::{Allocation, Basis, Column, Per, Unit, clock_text};
+use crate::queries::{Allocation, Basis, Unit, clock_text};
+use crate::text::cell::Cell;
+use crate::text::cell::Measure::{Bytes, Count, Grams, KilowattHours, Money, Number, Percent};
+use crate::text::format;
 use crate::text::paint::Tint;
-use crate::text::table::{Align, Table};
 
-const FOR_PEOPLE: &str =
-    "cluster jobid name%24 user project state elapsed cpu mem gpu energy co2e cost coverage source";
-const FOR_PROGRAMS: &str = "cluster jobid name user project partition state start end elapsedraw \
-    nnodes ncpus gpus cpu mem gpu energy co2e cost charge currency coverage source";
-const BRIEF: &str = "jobid state exitcode energy";
-
-struct Field {
+pub(super) struct Field {
     /// The first is its own, and the others are `sacct`'s and `cacct`'s.
-    names: &'static str,
-    title: &'static str,
+    pub names: &'static str,
+    pub title: &'static str,
     /// With its unit.
-    key: &'static str,
-    about: &'static str,
+    pub key: &'static str,
+    pub about: &'static str,
     /// The fields of the API's unit.
-    needs: &'static str,
-    cell: for<'a> fn(&'a Unit, &TimeZone) -> Cell<'a>,
+    pub needs: &'static str,
+    pub cell: for<'a> fn(&'a Unit, &Style) -> Cell<'a>,
 }
 
-const PER_NEEDS: &str = "custom total_cpu_energy_usage_kwh total_gpu_energy_usage_kwh emissions_gms total_cost currency";
 const HOST_ENERGY: &str = "total_cpu_energy_usage_kwh";
 const GPU_ENERGY: &str = "total_gpu_energy_usage_kwh";
 
 #[rustfmt::skip]
-static FIELDS: [Field; 50] = [
+pub(super) static FIELDS: [Field; 52] = [
     Field { names: "cluster", title: "CLUSTER", key: "cluster", about: "The cluster's id",
         needs: "cluster_id", cell: |unit, _| Cell::text(&unit.cluster_id) },
     Field { names: "jobid job", title: "JOB", key: "job", about: "The id that users know, such as 10_3",
-        needs: "display_id", cell: |unit, _| Cell::text(unit.display_id.as_ref().unwrap_or(&unit.uuid)) },
+        needs: "display_id", cell: |unit, _| Cell::text(unit.shown_id()) },
     Field { names: "jobidraw uuid", title: "RAW ID", key: "uuid", about: "The scheduler's own id",
         needs: "uuid", cell: |unit, _| Cell::text(&unit.uuid) },
     Field { names: "name jobname", title: "NAME", key: "name", about: "The job's name",
@@ -66,11 +52,11 @@ static FIELDS: [Field; 50] = [
     Field { names: "exitcode", title: "EXIT", key: "exit_code", about: "Its exit code and signal",
         needs: "tags", cell: |unit, _| Cell::text(&unit.tags.exit_code) },
     Field { names: "submit createdat", title: "SUBMIT", key: "submit", about: "When it was submitted",
-        needs: "created_at_ts", cell: |unit, zone| time(unit.created_at_ts, zone) },
+        needs: "created_at_ts", cell: |unit, style| time(unit.created_at_ts, style) },
     Field { names: "start startedat", title: "START", key: "start", about: "When it started",
-        needs: "started_at_ts", cell: |unit, zone| time(Some(unit.started_at_ts), zone) },
+        needs: "started_at_ts", cell: |unit, style| time(Some(unit.started_at_ts), style) },
     Field { names: "end endedat", title: "END", key: "end", about: "When it ended",
-        needs: "ended_at_ts", cell: |unit, zone| time(unit.ended_at_ts, zone) },
+        needs: "ended_at_ts", cell: |unit, style| time(unit.ended_at_ts, style) },
     Field { names: "elapsed", title: "ELAPSED", key: "elapsed", about: "How long it ran, without suspensions",
         needs: "elapsed", cell: |unit, _| Cell::text(&unit.elapsed) },
     Field { names: "elapsedraw", title: "SECONDS", key: "elapsed_seconds", about: "The same in seconds",
@@ -86,11 +72,11 @@ static FIELDS: [Field; 50] = [
     Field { names: "gpus", title: "GPUS", key: "gpus", about: "GPUs held",
         needs: "allocation", cell: |unit, _| Cell::figure(f64::from(unit.allocation.gpus), Count) },
     Field { names: "reqmem", title: "MEMORY", key: "memory_bytes", about: "Memory held, on all nodes",
-        needs: "allocation", cell: |unit, _| Cell::figure(Some(unit.allocation.mem as f64).filter(|&it| it > 0.0), Bytes) },
+        needs: "allocation", cell: |unit, style| memory(Some(unit.allocation.mem).filter(|&it| it > 0), style) },
     Field { names: "alloctres", title: "TRES", key: "tres", about: "All that it held, as Slurm writes it",
-        needs: "allocation", cell: |unit, _| Cell::text(tres(&unit.allocation)) },
+        needs: "allocation", cell: |unit, style| Cell::text(tres(&unit.allocation, style)) },
     Field { names: "maxrss peakmem", title: "PEAK", key: "peak_memory_bytes", about: "The most memory in use on one node",
-        needs: "peak_memory_bytes", cell: |unit, _| Cell::figure(unit.peak_memory_bytes.map(|it| it as f64), Bytes) },
+        needs: "peak_memory_bytes", cell: |unit, style| memory(unit.peak_memory_bytes, style) },
     Field { names: "cpuhours", title: "CPU HOURS", key: "cpu_hours", about: "CPUs held, times hours",
         needs: "total_time_seconds", cell: |unit, _| hours(unit, "alloc_cputime") },
     Field { names: "cputime", title: "CPU TIME", key: "cpu_time", about: "The same as a time",
@@ -132,148 +118,28 @@ static FIELDS: [Field; 50] = [
     Field { names: "charge tariff", title: "CHARGE", key: "tariff_cost", about: "What the tariff charges, without electricity",
         needs: "total_cost currency", cell: |unit, _| money(unit, "tariff") },
     Field { names: "currency", title: "CURRENCY", key: "currency", about: "Of both",
-        needs: "currency", cell: |unit, _| Cell::text(unit.currency.as_deref().unwrap_or_default()) },
-    // Anything short of the whole must not print as 100%.
+        needs: "currency", cell: |unit, _| Cell::text(unit.currency_code()) },
     Field { names: "coverage", title: "COVERAGE", key: "coverage_percent", about: "The share of its time on all nodes that has energy",
-        needs: "coverage", cell: |unit, _| Cell::figure((100.0 * unit.coverage).floor(), Percent).tinted(doubt(unit.coverage < 1.0)) },
+        needs: "coverage", cell: |unit, _| Cell::figure(format::coverage_percent(unit.coverage), Percent).tinted(doubt(unit.coverage < 1.0)) },
     Field { names: "source", title: "SOURCE", key: "source", about: "Where the energy is from; `so far` until it is settled",
         needs: "source basis settled", cell: |unit, _| Cell::text(source(unit)).tinted(doubt(unit.basis != Some(Basis::Measured))) },
     Field { names: "settled", title: "SETTLED", key: "settled", about: "Whether the figures are final",
         needs: "settled", cell: |unit, _| Cell::text(if unit.settled { "yes" } else { "no" }) },
+    Field { names: "timelimit", title: "TIME LIMIT", key: "time_limit", about: "How long it was allowed to run",
+        needs: "time_limit_seconds", cell: |unit, _| clock(unit.time_limit_seconds.map(|it| it as f64)) },
+    Field { names: "timelimitraw", title: "LIMIT MINUTES", key: "time_limit_minutes", about: "The same in minutes",
+        needs: "time_limit_seconds", cell: |unit, _| Cell::figure(unit.time_limit_seconds.map(|it| it as f64 / 60.0), Count) },
 ];
 
 /// Programs get the scheduler's word, which spares the server every run's figures.
 #[rustfmt::skip]
-static PLAIN_STATE: Field = Field { names: "state", title: "STATE", key: "state", about: "",
+pub(super) static PLAIN_STATE: Field = Field { names: "state", title: "STATE", key: "state", about: "",
     needs: "state", cell: |unit, _| Cell::text(unit.state.split(' ').next().unwrap_or_default()) };
 
-/// A column of the output.
-pub struct Chosen {
-    kind: Kind,
-    /// Where its text is cut.
-    letters: Option<usize>,
-    /// Whether nobody asked for it by name.
-    is_usual: bool,
-}
-
-enum Kind {
-    Field(&'static Field),
-    Custom(Column),
-    /// With the metric's name.
-    Per(PerColumn, String),
-}
-
-impl Chosen {
-    pub fn all(flags: &Flags) -> Result<Vec<Self>> {
-        let named = flags.columns.iter().flat_map(|names| names.split_whitespace());
-        let is_all = |name: &&str| name.eq_ignore_ascii_case("all");
-        let is_long = flags.long || named.clone().any(|name| is_all(&name));
-        let named = named.filter(|name| !is_all(name));
-        let usual: Vec<&str> = match named.clone().next() {
-            _ if is_long => FIELDS.iter().filter_map(|it| it.names.split(' ').next()).collect(),
-            Some(first) if !first.starts_with('+') => Vec::new(),
-            _ if flags.brief => BRIEF.split(' ').collect(),
-            _ if flags.output.is_for_programs() => FOR_PROGRAMS.split(' ').collect(),
-            _ => FOR_PEOPLE.split(' ').collect(),
-        };
-        let usual = usual.into_iter().map(|name| Self::read(name, !is_long, flags));
-        let named = named.map(|name| Self::read(name.trim_start_matches('+'), false, flags));
-        let per = PerColumn::all(flags.output.is_for_programs()).into_iter().filter_map(|column| {
-            Some(Ok(Self {
-                kind: Kind::Per(column, flags.per.clone()?),
-                letters: None,
-                is_usual: false,
-            }))
-        });
-        usual.chain(named).chain(per).collect()
-    }
-
-    /// `NAME` or `NAME%WIDTH`.
-    fn read(text: &str, is_usual: bool, flags: &Flags) -> Result<Self> {
-        let (name, width) =
-            text.split_once('%').map_or((text, None), |(name, it)| (name, Some(it)));
-        let letters = width.map(|width| width.trim_start_matches('-').parse()).transpose();
-        let letters =
-            letters.with_context(|| format!("--format has {text:?}: expected NAME%WIDTH"))?;
-        let (plain, names) = (name.to_ascii_lowercase(), |it: &'static Field| it.names.split(' '));
-        let known = FIELDS.iter().find(|it| it.key == plain || names(it).any(|name| name == plain));
-        let is_plain = |field: &Field| field.key == "state" && flags.output.is_for_programs();
-        let known = known.map(|field| if is_plain(field) { &PLAIN_STATE } else { field });
-        let kind = known.map(Kind::Field).or_else(|| name.parse().ok().map(Kind::Custom));
-        let kind = kind.with_context(|| {
-            let nearest = nearest(&plain, FIELDS.iter().flat_map(names)).unwrap_or_default();
-            format!(
-                "there is no column {name:?}; the nearest is {nearest}, and --helpformat lists all"
-            )
-        })?;
-        Ok(Self { kind, letters: letters.filter(|&letters| letters > 0), is_usual })
-    }
-
-    pub fn needs(&self) -> impl Iterator<Item = &'static str> {
-        match self.kind {
-            Kind::Field(field) => field.needs.split(' '),
-            Kind::Custom(_) => "custom".split(' '),
-            Kind::Per(..) => PER_NEEDS.split(' '),
-        }
-    }
-
-    pub fn heading(&self, is_own_only: bool) -> Heading {
-        let field = match &self.kind {
-            Kind::Field(field) => field,
-            Kind::Custom(column) => return Heading::name(&column.name, &column.name),
-            Kind::Per(column, metric) => return column.heading(metric),
-        };
-        let is_figure = (field.cell)(&Unit::default(), &TimeZone::UTC).is_figure();
-        let is_telling = field.key != "cluster" && !(field.key == "user" && is_own_only);
-        Heading {
-            align: if is_figure || field.key == "elapsed" { Align::Right } else { Align::Left },
-            is_optional: self.is_usual && !is_telling,
-            ..Heading::name(field.title, field.key)
-        }
-    }
-
-    pub fn cell<'a>(&self, unit: &'a Unit, zone: &TimeZone) -> Cell<'a> {
-        let cell = match &self.kind {
-            Kind::Field(field) => (field.cell)(unit, zone),
-            Kind::Per(column, metric) => {
-                let amount = Per::amount(&unit.enhancement.custom, metric);
-                column.cell(amount, Per::of(unit, metric), unit.currency.as_deref())
-            }
-            Kind::Custom(column) => {
-                let text = column.of(unit);
-                // As a text, a negative number would get an apostrophe.
-                match text.parse::<f64>() {
-                    Ok(number) if number < 0.0 && number.is_finite() => {
-                        Cell::figure(number, Number)
-                    }
-                    _ => Cell::text(text),
-                }
-            }
-        };
-        match self.letters {
-            Some(letters) => cell.cut(letters),
-            None => cell,
-        }
-    }
-}
-
-pub fn describe(mut out: impl Write) -> Result<()> {
-    let titles = ["FIELD", "ALSO", "MEANING"].map(|title| (title, Align::Left));
-    let mut table = Table::new(&mut out, &titles);
-    for field in &FIELDS {
-        let (name, others) = field.names.split_once(' ').unwrap_or((field.names, ""));
-        table.row([name, others, field.about])?;
-    }
-    table.row(["Cust_NAME", "", "A column that one of the site's enhancers adds"])?;
-    table.row(["custom.NAME", "", "A custom metric; --per NAME adds the figures for one of it"])?;
-    table.finish()?;
-    writeln!(out, "\nLetter case does not matter, and name%40 cuts a text at 40 letters.")?;
-    Ok(out.flush()?)
-}
-
-fn time(time: Option<Millis>, zone: &TimeZone) -> Cell<'static> {
+fn time(time: Option<Millis>, style: &Style) -> Cell<'static> {
     Cell::text(
-        time.map(|time| format!("{:.0}", zone.to_datetime(timestamp(time)))).unwrap_or_default(),
+        time.map(|time| format!("{:.0}", style.zone.to_datetime(timestamp(time))))
+            .unwrap_or_default(),
     )
 }
 
@@ -290,19 +156,38 @@ fn busy_cpu_seconds(unit: &Unit) -> Option<f64> {
 }
 
 fn clock(seconds: Option<f64>) -> Cell<'static> {
-    Cell::text(seconds.map(|it| clock_text(it.round() as Millis * SECOND)).unwrap_or_default())
+    Cell::text(
+        seconds
+            .map(|it| clock_text((it.round() as Millis).saturating_mul(SECOND)))
+            .unwrap_or_default(),
+    )
 }
 
-fn tres(held: &Allocation) -> String {
+fn memory(bytes: Option<i64>, style: &Style) -> Cell<'static> {
+    match style.memory_unit {
+        Some(unit) => Cell::text(bytes.map(|bytes| in_unit(bytes, unit)).unwrap_or_default()),
+        None => Cell::figure(bytes.map(|bytes| bytes as f64), Bytes),
+    }
+}
+
+/// As Slurm writes it: `4G`, or `0.50G`.
+fn in_unit(bytes: i64, unit: MemoryUnit) -> String {
+    let size = bytes as f64 / 1024_f64.powi(unit as i32);
+    let decimals = if size.fract() == 0.0 { 0 } else { 2 };
+    format!("{size:.decimals$}{unit:?}")
+}
+
+fn tres(held: &Allocation, style: &Style) -> String {
+    let count = |name, count: i64| (count > 0).then(|| format!("{name}={count}"));
+    let memory = in_unit(held.mem >> 20 << 20, style.memory_unit.unwrap_or(MemoryUnit::M));
     let parts = [
-        ("billing", held.billing, ""),
-        ("cpu", held.cpus.into(), ""),
-        ("gres/gpu", held.gpus.into(), ""),
-        ("mem", held.mem >> 20, "M"),
-        ("node", held.nodes.into(), ""),
+        count("billing", held.billing),
+        count("cpu", held.cpus.into()),
+        count("gres/gpu", held.gpus.into()),
+        (held.mem >> 20 > 0).then(|| format!("mem={memory}")),
+        count("node", held.nodes.into()),
     ];
-    let parts = parts.into_iter().filter(|(_, count, _)| *count > 0);
-    Vec::from_iter(parts.map(|(name, count, unit)| format!("{name}={count}{unit}"))).join(",")
+    Vec::from_iter(parts.into_iter().flatten()).join(",")
 }
 
 fn usage(unit: &Unit, name: &str) -> Cell<'static> {
@@ -315,10 +200,7 @@ fn emissions(unit: &Unit, name: &str) -> Cell<'static> {
 }
 
 fn money<'a>(unit: &'a Unit, name: &str) -> Cell<'a> {
-    Cell::figure(
-        unit.metric("total_cost", name),
-        Money(unit.currency.as_deref().unwrap_or_default()),
-    )
+    Cell::figure(unit.metric("total_cost", name), Money(unit.currency_code()))
 }
 
 fn doubt(is_doubtful: bool) -> Tint {
