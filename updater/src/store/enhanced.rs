@@ -1,9 +1,10 @@
 //! What enhancers made of each run. The view `enhanced_runs` lays it over the scheduler's record.
 
 use std::collections::{BTreeMap, HashMap};
+use std::sync::LazyLock;
 
 use anyhow::Result;
-use rusqlite::{Connection, Params, Row, params};
+use rusqlite::{Connection, Row, params};
 use strum::{EnumCount, VariantArray};
 
 use super::{Select, Writer};
@@ -30,7 +31,7 @@ const RECORDS: &str = "SELECT
 const RESULTS: &str = "SELECT
     user, user_group, project, partition, qos, reservation, wckey, state, gpu_type,
     name, workdir, comment, custom, custom_cut, cost, energy_mj, energy_source, energy_coverage,
-    versions, input, currency, run FROM enhanced";
+    versions, input, currency, run";
 
 const FORGET: &str = "DELETE FROM enhanced WHERE run = ?";
 
@@ -88,14 +89,24 @@ pub fn is_in_use(db: &Connection) -> Result<bool> {
 }
 
 pub fn of_run(db: &Connection, run: i64) -> Result<Option<Stored>> {
-    Ok(results(&mut Names::new(db), "run = ?", [run])?.remove(&run))
+    static SQL: LazyLock<String> =
+        LazyLock::new(|| format!("{RESULTS} FROM enhanced WHERE run = ?"));
+    let found = db.first(&SQL, [run], |row| Ok(stored(row, &mut Names::new(db))))?;
+    found.transpose()
 }
 
 /// Those of `runs` that exist, as their schedulers gave them, without figures.
 pub fn jobs(db: &Connection, runs: &[i64], with_shared_ids: bool) -> Result<Vec<Job>> {
     let (mut jobs, runs) = (Vec::with_capacity(runs.len()), serde_json::to_string(runs)?);
-    let mut names = Names::new(db);
-    let mut results = results(&mut names, "run IN (SELECT value FROM json_each(?))", [&runs])?;
+    let (mut names, mut results) = (Names::new(db), Map::default());
+    db.each(
+        &format!("{RESULTS} FROM json_each(?) CROSS JOIN enhanced ON run = value"),
+        [&runs],
+        |row| {
+            results.insert(row.get(21)?, stored(row, &mut names)?);
+            Ok(())
+        },
+    )?;
     db.each(RECORDS, params![runs, with_shared_ids], |row| {
         let run = row.get(30)?;
         let stored = results.remove(&run);
@@ -162,16 +173,9 @@ fn facts(row: &Row, names: &mut Names) -> Result<Facts> {
     })
 }
 
-/// By run.
-fn results(names: &mut Names, condition: &str, values: impl Params) -> Result<Map<Stored>> {
-    let (db, mut all) = (names.db, Map::default());
-    db.each(&[RESULTS, " WHERE ", condition].concat(), values, |row| {
-        let (versions, input, currency) = (row.get(18)?, row.get(19)?, names.text(row.get(20)?)?);
-        let enhanced = result(row, names)?;
-        all.insert(row.get(21)?, Stored { enhanced, versions, input, currency });
-        Ok(())
-    })?;
-    Ok(all)
+fn stored(row: &Row, names: &mut Names) -> Result<Stored> {
+    let (versions, input, currency) = (row.get(18)?, row.get(19)?, names.text(row.get(20)?)?);
+    Ok(Stored { enhanced: result(row, names)?, versions, input, currency })
 }
 
 fn result(row: &Row, names: &mut Names) -> Result<Enhanced> {

@@ -1,6 +1,6 @@
 //! `joulebook check`.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::HashMap;
 use std::io::{self, Write};
 
 use anyhow::{Result, anyhow, ensure};
@@ -136,8 +136,7 @@ fn members(config: &Config, cluster: &Cluster) -> Result<Option<String>> {
             let advice = source.advice_on_members();
             return format!("none, so users see no project's totals or statements; {advice}");
         }
-        let users = BTreeSet::from_iter(members.iter().map(|member| &member.user)).len();
-        let projects = BTreeSet::from_iter(members.iter().map(|member| &member.project)).len();
+        let (projects, users) = sources::count_members(&members);
         format!("{} in {}", several(users as u64, "user"), several(projects as u64, "project"))
     }))
 }

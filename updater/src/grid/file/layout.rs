@@ -103,6 +103,103 @@ impl TimeColumns {
     }
 }
 
+/// What columns are told apart by: their headings, and the first row of data.
+struct Columns<'a> {
+    header: Option<&'a Row>,
+    sample: &'a Row,
+}
+
+impl Columns<'_> {
+    fn heading(&self, column: usize) -> &str {
+        self.header.map_or("", |header| header.cell(column))
+    }
+
+    fn is_named(&self, column: usize, names: &[&str]) -> bool {
+        words(self.heading(column)).any(|word| names.contains(&&*word))
+    }
+
+    /// Those of the start and of the end.
+    fn times(&self) -> Result<(TimeColumns, Option<TimeColumns>)> {
+        let sample = self.sample;
+        let time = time_column(&sample.cells).unwrap_or(0);
+        let is_start = |&column: &usize| {
+            !self.is_named(column, &END_WORDS)
+                && (column == time || span(sample.cell(column)).is_some())
+        };
+        let date = (time..sample.cells.len()).find(is_start).unwrap_or(time);
+        let others = (date + 1..sample.cells.len()).chain(0..date);
+        let beside = (!self.is_named(date + 1, &END_WORDS)).then_some(date + 1);
+        let apart = others.clone().filter(|&column| {
+            self.is_named(column, &CLOCK_WORDS)
+                && !self.is_named(column, &END_WORDS)
+                && sample.cell(column).contains(':')
+        });
+        // Ends come last, and only to be refused below.
+        let clocks = beside.into_iter().chain(apart).chain([date + 1]);
+        let start = TimeColumns::with_clock_among(sample, date, clocks);
+        let end = others.filter(|&column| !start.has(column)).find(|&column| match self.header {
+            Some(_) => self.is_named(column, &END_WORDS) && end(sample.cell(column)).is_some(),
+            None => {
+                Figure::parse(sample.cell(column)).is_none() && end(sample.cell(column)).is_some()
+            }
+        });
+        let end = end.map(|column| TimeColumns::at(sample, column));
+        let gives_span = span(&start.text(sample)).is_some_and(|span| span.1.is_some());
+        ensure!(
+            gives_span || !self.is_named(start.last(), &END_WORDS),
+            "line {}: the times under {:?} are ends: add a column of starts",
+            sample.line,
+            self.heading(start.last())
+        );
+        Ok((start, end))
+    }
+
+    /// `column` is the configured heading or number.
+    fn value(
+        &self,
+        times: [Option<TimeColumns>; 2],
+        kind: Kind,
+        column: Option<&str>,
+    ) -> Result<usize> {
+        let sample = self.sample;
+        let is_time = |column| times.iter().flatten().any(|time| time.has(column));
+        let mut candidates: Vec<usize> = (0..sample.cells.len())
+            .filter(|&column| !is_time(column) && Figure::parse(sample.cell(column)).is_some())
+            .collect();
+        let width = self.header.map_or(0, |header| header.cells.len()).max(sample.cells.len());
+        let names = |columns: &mut dyn Iterator<Item = usize>| {
+            let name = |column| match self.heading(column) {
+                "" => (column + 1).to_string(),
+                name => format!("{name:?}"),
+            };
+            columns.map(name).collect::<Vec<_>>().join(", ")
+        };
+        if let Some(name) = column {
+            let is_meant = |&column: &usize| {
+                self.heading(column).to_lowercase() == name.to_lowercase()
+                    || name.parse() == Ok(column + 1)
+            };
+            candidates = (0..width).filter(is_meant).collect();
+            ensure!(
+                !candidates.is_empty(),
+                "it has no column {name:?}, only {}",
+                names(&mut (0..width))
+            );
+        }
+        let telling: &[&str] = if kind == Kind::Price { &PRICE_WORDS } else { &CARBON_WORDS };
+        let named: Vec<usize> =
+            candidates.iter().copied().filter(|&column| self.is_named(column, telling)).collect();
+        let ((&[value], _) | (_, &[value])) = (&candidates[..], &named[..]) else {
+            bail!(
+                "line {}: set `column` to the one that holds the values: {}",
+                sample.line,
+                names(&mut candidates.into_iter())
+            );
+        };
+        Ok(value)
+    }
+}
+
 impl<'a> Layout<'a> {
     /// `rows` reach at least to the first that is data.
     pub fn find(rows: &'a [Row], kind: Kind, column: Option<&str>) -> Result<Self> {
@@ -116,74 +213,9 @@ impl<'a> Layout<'a> {
         };
         let top = rows[..first].iter().rposition(is_header);
         let header = top.map(|top| &rows[top]);
-        let heading = |column| header.map_or("", |header| header.cell(column));
-        let is_named =
-            |column, names: &[&str]| words(heading(column)).any(|word| names.contains(&&*word));
-
-        let time = time_column(&sample.cells).unwrap_or(0);
-        let is_start = |&column: &usize| {
-            !is_named(column, &END_WORDS) && (column == time || span(sample.cell(column)).is_some())
-        };
-        let date = (time..sample.cells.len()).find(is_start).unwrap_or(time);
-        let others = (date + 1..sample.cells.len()).chain(0..date);
-        let beside = (!is_named(date + 1, &END_WORDS)).then_some(date + 1);
-        let apart = others.clone().filter(|&column| {
-            is_named(column, &CLOCK_WORDS)
-                && !is_named(column, &END_WORDS)
-                && sample.cell(column).contains(':')
-        });
-        // Ends come last, and only to be refused below.
-        let clocks = beside.into_iter().chain(apart).chain([date + 1]);
-        let start = TimeColumns::with_clock_among(sample, date, clocks);
-        let end = others.filter(|&column| !start.has(column)).find(|&column| match header {
-            Some(_) => is_named(column, &END_WORDS) && end(sample.cell(column)).is_some(),
-            None => {
-                Figure::parse(sample.cell(column)).is_none() && end(sample.cell(column)).is_some()
-            }
-        });
-        let end = end.map(|column| TimeColumns::at(sample, column));
-        let gives_span = span(&start.text(sample)).is_some_and(|span| span.1.is_some());
-        ensure!(
-            gives_span || !is_named(start.last(), &END_WORDS),
-            "line {}: the times under {:?} are ends: add a column of starts",
-            sample.line,
-            heading(start.last())
-        );
-
-        let is_time = |column| [Some(start), end].iter().flatten().any(|time| time.has(column));
-        let mut candidates: Vec<usize> = (0..sample.cells.len())
-            .filter(|&column| !is_time(column) && Figure::parse(sample.cell(column)).is_some())
-            .collect();
-        let width = header.map_or(0, |header| header.cells.len()).max(sample.cells.len());
-        let names = |columns: &mut dyn Iterator<Item = usize>| {
-            let name = |column| match heading(column) {
-                "" => (column + 1).to_string(),
-                name => format!("{name:?}"),
-            };
-            columns.map(name).collect::<Vec<_>>().join(", ")
-        };
-        if let Some(name) = column {
-            let is_meant = |&column: &usize| {
-                heading(column).to_lowercase() == name.to_lowercase()
-                    || name.parse() == Ok(column + 1)
-            };
-            candidates = (0..width).filter(is_meant).collect();
-            ensure!(
-                !candidates.is_empty(),
-                "it has no column {name:?}, only {}",
-                names(&mut (0..width))
-            );
-        }
-        let telling: &[&str] = if kind == Kind::Price { &PRICE_WORDS } else { &CARBON_WORDS };
-        let named: Vec<usize> =
-            candidates.iter().copied().filter(|&column| is_named(column, telling)).collect();
-        let ((&[value], _) | (_, &[value])) = (&candidates[..], &named[..]) else {
-            bail!(
-                "line {}: set `column` to the one that holds the values: {}",
-                sample.line,
-                names(&mut candidates.into_iter())
-            );
-        };
+        let columns = Columns { header, sample };
+        let (start, end) = columns.times()?;
+        let value = columns.value([Some(start), end], kind, column)?;
         let (titles, skipped) = (&rows[..top.unwrap_or(first)], top.map_or(first, |top| top + 1));
         Ok(Self { titles, header, skipped, start, end, value })
     }

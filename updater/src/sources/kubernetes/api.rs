@@ -81,14 +81,14 @@ impl Api {
     }
 
     /// The object of that name, if there is one. It takes only the right to list.
-    pub fn named<T: DeserializeOwned>(&self, path: &str, name: &str) -> Result<Vec<T>> {
+    pub fn named<T: DeserializeOwned>(&self, path: &str, name: &str) -> Result<Option<T>> {
         #[derive(Deserialize)]
         struct List<T> {
             items: Vec<T>,
         }
         let selector = format!("metadata.name={name}");
         let reply = self.accepted(self.get(path, &[("fieldSelector", &selector)])?)?;
-        let list = remote::read_object(reply).map(|list: List<T>| list.items);
+        let list = remote::read_object(reply).map(|mut list: List<T>| list.items.pop());
         list.with_context(|| format!("cannot read {}/{path}", self.url()))
     }
 

@@ -181,7 +181,10 @@ impl Kubernetes {
             claim = self.roster(round.api)?.allowed(&metadata.namespace, claim);
         }
         let project = match claim.project {
-            Some(project) => project.to_owned(),
+            Some(project) => {
+                round.namespaces.reserve(project, round.api, &mut round.holders)?;
+                project.to_owned()
+            }
             None => round.namespaces.project(metadata, round.api, &mut round.holders)?,
         };
         Ok((claim.user.map_or_else(|| format!("{project}:svc"), str::to_owned), project))

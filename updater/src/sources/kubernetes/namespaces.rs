@@ -13,6 +13,7 @@ use crate::sources::holders::Holders;
 
 /// Between API servers' clocks. To delete a namespace takes at least five seconds.
 const CLOCK_SLACK: SignedDuration = SignedDuration::from_secs(2);
+const MAX_NAME_BYTES: usize = 63;
 
 #[derive(Deserialize)]
 struct Namespace {
@@ -22,7 +23,6 @@ struct Namespace {
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
 struct Identity {
-    name: String,
     uid: String,
     creation_timestamp: Timestamp,
 }
@@ -34,17 +34,35 @@ pub struct Namespaces(HashMap<String, Option<Identity>>);
 impl Namespaces {
     /// The name in the books of a pod's namespace.
     pub fn project(&mut self, pod: &Metadata, api: &Api, holders: &mut Holders) -> Result<String> {
-        let name = &pod.namespace;
-        if !self.0.contains_key(name) {
-            let found = api.named::<Namespace>(NAMESPACES, name)?.into_iter();
-            self.0.insert(name.clone(), found.map(|it| it.metadata).find(|it| it.name == *name));
+        self.name_at(&pod.namespace, pod.creation_timestamp, api, holders)
+    }
+
+    /// Keeps the name of a project that an annotation gives from any namespace that is made later.
+    pub fn reserve(&mut self, project: &str, api: &Api, holders: &mut Holders) -> Result<()> {
+        let is_allowed = |letter: char| matches!(letter, 'a'..='z' | '0'..='9' | '-');
+        if project.len() <= MAX_NAME_BYTES && project.chars().all(is_allowed) {
+            self.name_at(project, None, api, holders)?;
         }
-        let is_in = |namespace: &Identity| {
-            let age = |made| namespace.creation_timestamp.duration_since(made);
-            pod.creation_timestamp.is_none_or(|made| age(made) <= CLOCK_SLACK)
+        Ok(())
+    }
+
+    /// Of the namespace that had `name` at `time`, or has it now.
+    fn name_at(
+        &mut self,
+        name: &str,
+        time: Option<Timestamp>,
+        api: &Api,
+        holders: &mut Holders,
+    ) -> Result<String> {
+        if !self.0.contains_key(name) {
+            let found = api.named::<Namespace>(NAMESPACES, name)?;
+            self.0.insert(name.to_owned(), found.map(|namespace| namespace.metadata));
+        }
+        let was_there = |namespace: &Identity| {
+            time.is_none_or(|time| namespace.creation_timestamp.duration_since(time) <= CLOCK_SLACK)
         };
         match self.0[name].as_ref() {
-            Some(present) if is_in(present) => holders.name(Kind::Project, name, &present.uid),
+            Some(present) if was_there(present) => holders.name(Kind::Project, name, &present.uid),
             other => holders.former_name(Kind::Project, name, other.map(|it| it.uid.as_str())),
         }
     }

@@ -1,5 +1,6 @@
 //! Schedulers whose jobs are read from a log. `docs/log-schedulers.md` explains the method.
 
+mod environment;
 pub(super) mod fields;
 pub(super) mod files;
 pub(super) mod follower;
@@ -17,11 +18,13 @@ use jiff::Timestamp;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
+pub use self::environment::Environment;
+pub(super) use self::environment::first_folder;
 use self::files::{LogFile, Packing, Place};
 use self::follower::{BYTES_A_PASS, Follower, NOT_GZIP};
 use self::members::LastRuns;
-pub use self::settings::{Conventions, Environment, Settings};
-pub(super) use self::settings::{Names, first_folder};
+pub(super) use self::settings::Names;
+pub use self::settings::{Conventions, Settings};
 use super::rejects::Rejects;
 use super::{JobSource, Member, Progress, Resume, Run, Sink, Told};
 use crate::config::Cli;

@@ -45,6 +45,13 @@ fn an_author_cannot_bill_or_show_a_pod_to_a_stranger() {
     api.put(claiming("a", "bob", "fusion"));
     books.update(2);
     assert_eq!(books.owners(), expected, "the first owner stays");
+
+    let mut later = namespace("later", 3);
+    later["metadata"]["name"] = "fusion".into();
+    api.state().namespaces.push(later);
+    books.write("users.yaml", "users: {fusion: eve}");
+    books.update(4);
+    assert_eq!(books.seen_by("eve"), [""; 0], "a new namespace is not the project of its name");
 }
 
 #[test]
