@@ -1,6 +1,6 @@
 //! `joulebook check`.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::io::{self, Write};
 
 use anyhow::{Result, anyhow, ensure};
