@@ -115,7 +115,7 @@ impl Totals {
 
     /// The names in [`Self::emissions`], by rank, also of the providers that lack a slot.
     pub fn emission_names(&self) -> impl Iterator<Item = String> {
-        self.of_kind(Kind::Carbon).map(|term| total_of(&term.factor.provider))
+        self.carbon_providers().map(total_of)
     }
 
     /// Grams, by the first provider that has a value for every slot.
@@ -160,10 +160,16 @@ impl Totals {
     }
 
     fn grams_by_provider(&self) -> impl Iterator<Item = (&str, [f64; 2])> {
-        self.of_kind(Kind::Carbon).filter_map(|term| {
-            let provider = term.factor.provider.as_str();
+        self.carbon_providers().filter_map(|provider| {
             Some((provider, self.total(Kind::Carbon, |factor| factor.provider == provider)?))
         })
+    }
+
+    /// Each once, though it has a term for each origin of its values.
+    fn carbon_providers(&self) -> impl Iterator<Item = &str> {
+        let all = move || self.of_kind(Kind::Carbon).map(|term| term.factor.provider.as_str());
+        let is_new = move |&(place, name): &(usize, &str)| all().take(place).all(|it| it != name);
+        all().enumerate().filter(is_new).map(|(_, name)| name)
     }
 
     fn of_kind(&self, kind: Kind) -> impl Iterator<Item = &Term> {
@@ -238,6 +244,19 @@ mod tests {
         assert_eq!(totals.headline_emissions(), Some(950.0));
         assert_eq!(totals.cost(), Some((1.0, "EUR")));
         assert_eq!(totals.into_factors()[0].value, 950.0 / 5.75);
+    }
+
+    #[test]
+    fn a_provider_whose_values_have_two_origins_has_one_total() {
+        let (mut totals, mut factors) = (Totals::default(), slot(1.0, 100.0, 0.5, "EUR"));
+        for origin in ["measured", "last known value"] {
+            factors[0].origin = origin.into();
+            totals.add_slot(SlotEnergy { host: KWH, gpu: 0 }, &factors);
+        }
+        assert_eq!(
+            Vec::from_iter(totals.emissions(Component::Host)),
+            [("grid_total".into(), 200.0)]
+        );
     }
 
     #[test]
