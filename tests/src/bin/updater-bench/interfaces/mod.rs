@@ -3,9 +3,9 @@
 
 mod site;
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use anyhow::Result;
+use anyhow::{Result, anyhow};
 use jiff::Timestamp;
 use joulebook::accounting::{DAY, SECOND};
 use joulebook_tests::demo::people::{ADMIN, USER};
@@ -38,7 +38,6 @@ const QUESTIONS: [(Way, &[&str]); 4] = [
             "/api/v1/units?MONTH&limit=100",
             "/api/v1/units?MONTH&limit=100&sort=elapsed",
             "/api/v1/units?uuid=JOB",
-            "/api/v1/units/verify?uuid=JOB&cluster_id=simulated",
             "/api/v1/units/receipt?uuid=JOB",
             "/api/v1/units/explain?uuid=JOB",
             "/api/v1/units/series?uuid=JOB",
@@ -90,7 +89,6 @@ const QUESTIONS: [(Way, &[&str]); 4] = [
         &[
             "check --offline",
             "report --month this",
-            "close --month last --dry-run",
             "recompute --dry-run",
         ],
     ),
@@ -112,9 +110,12 @@ pub fn run() -> Result<()> {
     println!("CPU with {few} jobs in the month; nine times as many before it; {many} in it");
     for (way, questions) in QUESTIONS {
         for question in questions {
-            let costs = least_costs(&sites, way, question)?;
-            let cells =
-                costs.map(|it| format!("{it:9.1?} ({:.1}x)", it.div_duration_f64(costs[0])));
+            let costs = least_costs(&sites, way, question);
+            let first = *costs[0].as_ref().map_err(|cause| anyhow!("{question}: {cause:#}"))?;
+            let cells = costs.map(|cost| match cost {
+                Ok(cost) => format!("{cost:9.1?} ({:.1}x)", cost.div_duration_f64(first)),
+                Err(refusal) => format!("({refusal})"),
+            });
             println!("  {question:52} {}", cells.join(" "));
         }
     }
@@ -125,16 +126,14 @@ pub fn run() -> Result<()> {
 }
 
 /// The sites take turns and the least counts, so other work on the machine matters little.
-fn least_costs(sites: &[Site], way: Way, question: &str) -> Result<[Duration; 3]> {
-    let (mut least, mut spent) = ([Duration::MAX; 3], Duration::ZERO);
-    for _ in 0..TRIES {
+fn least_costs(sites: &[Site], way: Way, question: &str) -> [Result<Duration>; 3] {
+    let (mut least, began) = ([(); 3].map(|()| Ok(Duration::MAX)), Instant::now());
+    for _ in (0..TRIES).take_while(|&tried| tried == 0 || began.elapsed() < PATIENCE) {
         for (least, site) in least.iter_mut().zip(sites) {
-            let cost = site.cost(way, question)?;
-            (*least, spent) = (cost.min(*least), spent + cost);
-        }
-        if spent > PATIENCE {
-            break;
+            if let Ok(so_far) = *least {
+                *least = site.cost(way, question).map(|cost| cost.min(so_far));
+            }
         }
     }
-    Ok(least)
+    least
 }
