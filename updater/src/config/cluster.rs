@@ -67,6 +67,10 @@ pub struct Cli {
 }
 
 impl Cluster {
+    pub fn reads_a_log(&self) -> bool {
+        matches!(self.scheduler, Scheduler::Gridengine(_) | Scheduler::Pbs(_) | Scheduler::Lsf(_))
+    }
+
     /// Whether its users' names are those of the server's Unix accounts.
     pub fn has_unix_users(&self) -> bool {
         match &self.scheduler {

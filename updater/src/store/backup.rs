@@ -3,24 +3,22 @@
 //! A list beside the database names the copies that it made, and no other file is ever removed. So
 //! the folder can be shared with CEEMS, with people and with other installations.
 
-use std::fs::{self, DirBuilder, File};
+use std::fs::{self, File};
 use std::io::ErrorKind;
-use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use jiff::Timestamp;
 use rusqlite::{Connection, OpenFlags};
 
-use super::open_for_reading;
+use super::{open_for_reading, private};
 use crate::config::Backup;
 
 const LIST_NAME: &str = "joulebook.backups";
 
 /// Makes a backup unless there is one from the present interval, and returns its path.
 pub fn back_up_if_due(data: &Path, backup: &Backup, now: Timestamp) -> Result<Option<PathBuf>> {
-    let list = data.join(LIST_NAME);
-    let mut made = read_list(&list)?;
+    let mut made = read_list(&data.join(LIST_NAME))?;
     // An entry without its file is of a copy that was cut off, or has been taken away.
     for copy in made.extract_if(.., |copy| !copy.path(backup).exists()) {
         remove_unfinished(&copy.unfinished(backup))?;
@@ -32,7 +30,7 @@ pub fn back_up_if_due(data: &Path, backup: &Backup, now: Timestamp) -> Result<Op
     }
     let new = Copy { time: now, tag: fastrand::u32(..) };
     made.push(new);
-    write_list(&list, &made)?;
+    write_list(data, &made)?;
     let (path, unfinished) = (new.path(backup), new.unfinished(backup));
     let outcome = copy_and_verify(data, &backup.path, &unfinished).and_then(|()| {
         fs::rename(&unfinished, &path)?;
@@ -44,7 +42,7 @@ pub fn back_up_if_due(data: &Path, backup: &Backup, now: Timestamp) -> Result<Op
     for old in made.drain(..made.len().saturating_sub(backup.keep)) {
         remove(&old.path(backup))?;
     }
-    write_list(&list, &made)?;
+    write_list(data, &made)?;
     Ok(Some(path))
 }
 
@@ -67,8 +65,8 @@ impl Copy {
 }
 
 fn copy_and_verify(data: &Path, folder: &Path, copy: &Path) -> Result<()> {
-    DirBuilder::new().recursive(true).mode(0o700).create(folder)?;
-    let file = File::options().write(true).create_new(true).mode(0o600).open(copy)?;
+    private::folder(folder, Some(data))?;
+    let file = private::create(copy, data)?;
     // Being absolute, the name cannot be taken for a `file:` URI.
     let copy = std::path::absolute(copy)?;
     let name = copy.to_str().context("its path is not UTF-8")?;
@@ -90,14 +88,15 @@ fn read_list(list: &Path) -> Result<Vec<Copy>> {
     read().with_context(|| format!("cannot read {}", list.display()))
 }
 
-fn write_list(list: &Path, made: &[Copy]) -> Result<()> {
+fn write_list(data: &Path, made: &[Copy]) -> Result<()> {
+    let list = data.join(LIST_NAME);
     let write = || {
         let next = list.with_added_extension("new");
-        let file =
-            File::options().write(true).create(true).truncate(true).mode(0o600).open(&next)?;
+        remove(&next)?;
+        let file = private::create(&next, data)?;
         serde_json::to_writer(&file, made)?;
         file.sync_all()?;
-        anyhow::Ok(fs::rename(next, list)?)
+        anyhow::Ok(fs::rename(next, &list)?)
     };
     write().with_context(|| format!("cannot write {}", list.display()))
 }
@@ -118,7 +117,7 @@ fn remove(path: &Path) -> Result<()> {
 
 #[cfg(test)]
 mod tests {
-    use std::os::unix::fs::PermissionsExt;
+    use std::os::unix::fs::{MetadataExt, PermissionsExt, chown};
     use std::time::Duration;
 
     use super::*;
@@ -170,6 +169,21 @@ mod tests {
     }
 
     #[test]
+    fn what_root_makes_belongs_to_the_data_folders_owner() {
+        let data = tempfile::tempdir().unwrap();
+        if chown(data.path(), Some(4242), Some(4242)).is_err() {
+            return joulebook_common::testing::cannot_run("it needs root");
+        }
+        let _store = Store::open(data.path()).unwrap();
+        let path = data.path().join("backups");
+        let backup = Backup { path: path.clone(), interval: Duration::from_hours(24), keep: 2 };
+        back_up_if_due(data.path(), &backup, Timestamp::now()).unwrap();
+        let made = [files(data.path()), files(&path)].concat();
+        assert_eq!(made.len(), 7, "{made:?}");
+        assert!(made.iter().all(|file| file.metadata().unwrap().uid() == 4242), "{made:?}");
+    }
+
+    #[test]
     fn only_our_own_backups_are_counted_and_rotated() {
         let folder = tempfile::tempdir().unwrap();
         let mut expected = vec![Installation::new(folder.path()).back_up(0).unwrap().unwrap()];
@@ -194,7 +208,7 @@ mod tests {
         // As a kill in the middle of a copy leaves it.
         let list = ours.data.path().join(LIST_NAME);
         let cut_off = Copy { time: Timestamp::from_second(48 * 3600).unwrap(), tag: 1 };
-        write_list(&list, &[read_list(&list).unwrap(), vec![cut_off]].concat()).unwrap();
+        write_list(ours.data.path(), &[read_list(&list).unwrap(), vec![cut_off]].concat()).unwrap();
         fs::write(cut_off.unfinished(&ours.backup), "half").unwrap();
         // The copy inherits a row that breaks its table's rules.
         let damage = "CREATE TABLE t (a); INSERT INTO t VALUES (NULL); PRAGMA writable_schema = ON;

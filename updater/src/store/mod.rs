@@ -18,6 +18,7 @@ pub mod members;
 pub mod node_slots;
 pub mod node_types;
 mod open;
+mod private;
 pub mod recomputes;
 pub mod rollups;
 pub mod running_sums;
@@ -34,7 +35,7 @@ use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use parking_lot::Mutex;
 use rusqlite::types::{Assign, FromSql, FromSqlError, FromSqlResult, ToSql, ValueRef};
 use rusqlite::{Connection, OptionalExtension, Params, Row, Transaction, TransactionBehavior};
@@ -99,12 +100,11 @@ impl Store {
             end(writer.db)?;
             anyhow::Ok(outcome)
         };
-        attempt().with_context(|| format!("cannot write {}", self.path.display()))
+        attempt().map_err(open::failure("write", &self.path))
     }
 
     pub fn read<T>(&self, work: impl FnOnce(&Connection) -> Result<T>) -> Result<T> {
-        work(&self.connection.lock())
-            .with_context(|| format!("cannot read {}", self.path.display()))
+        work(&self.connection.lock()).map_err(open::failure("read", &self.path))
     }
 }
 

@@ -1,13 +1,14 @@
 //! Opens the database: its file mode, its lock and its version.
 
-use std::fs::{DirBuilder, File, TryLockError};
-use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
+use std::fs::{File, TryLockError};
 use std::path::Path;
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Error, Result, anyhow, bail, ensure};
 use rusqlite::config::DbConfig;
-use rusqlite::{Connection, OpenFlags};
+use rusqlite::{Connection, ErrorCode, OpenFlags};
+
+use super::private;
 
 pub const FILE_NAME: &str = "joulebook.db";
 const LOCK_NAME: &str = "joulebook.lock";
@@ -51,13 +52,10 @@ impl Drop for Lock {
 }
 
 pub(super) fn open_for_writing(folder: &Path) -> Result<(Connection, Lock)> {
-    DirBuilder::new()
-        .recursive(true)
-        .mode(0o700)
-        .create(folder)
+    private::folder(folder, None)
         .with_context(|| format!("cannot create the data folder {}", folder.display()))?;
     let path = folder.join(FILE_NAME);
-    let lock = create_private(&folder.join(LOCK_NAME))?;
+    let lock = private::open_or_create(&folder.join(LOCK_NAME), folder)?;
     let lock = match lock.try_lock() {
         Ok(()) => Lock(lock),
         Err(TryLockError::WouldBlock) => {
@@ -66,18 +64,34 @@ pub(super) fn open_for_writing(folder: &Path) -> Result<(Connection, Lock)> {
         Err(TryLockError::Error(error)) => bail!("cannot lock {}: {error}", path.display()),
     };
     // SQLite would create it readable by all. Its side files take this one's mode.
-    create_private(&path)?;
-    let connection = connect(&path, OpenFlags::SQLITE_OPEN_READ_WRITE).and_then(migrate);
-    Ok((connection.with_context(|| format!("cannot open {}", path.display()))?, lock))
+    private::open_or_create(&path, folder)?;
+    Ok((connect_for_writing(&path)?, lock))
 }
 
 /// For a command that writes a little while an updater may hold the lock.
 pub(super) fn open_beside_updater(folder: &Path) -> Result<Connection> {
     // Only an updater brings the layout up to date.
     open_for_reading(folder)?;
-    let path = folder.join(FILE_NAME);
-    let connection = connect(&path, OpenFlags::SQLITE_OPEN_READ_WRITE).and_then(migrate);
-    connection.with_context(|| format!("cannot open {}", path.display()))
+    connect_for_writing(&folder.join(FILE_NAME))
+}
+
+fn connect_for_writing(path: &Path) -> Result<Connection> {
+    let connection = connect(path, OpenFlags::SQLITE_OPEN_READ_WRITE).and_then(migrate);
+    connection.map_err(failure("open", path))
+}
+
+/// Says what could not be done to the database, and the cure if it is damaged.
+pub(super) fn failure<'a>(verb: &'a str, path: &'a Path) -> impl FnOnce(Error) -> Error + 'a {
+    move |cause| {
+        let code = cause.downcast_ref().and_then(rusqlite::Error::sqlite_error_code);
+        let cause = match code {
+            Some(ErrorCode::DatabaseCorrupt | ErrorCode::NotADatabase) => {
+                anyhow!("{cause}: restore a backup")
+            }
+            _ => cause,
+        };
+        cause.context(format!("cannot {verb} {}", path.display()))
+    }
 }
 
 /// A connection that can read while an updater writes.
@@ -95,7 +109,7 @@ pub fn open_for_reading(folder: &Path) -> Result<Connection> {
         );
         Ok(connection)
     };
-    open().with_context(|| format!("cannot open the job database {}", path.display()))
+    open().map_err(failure("open the job database", &path))
 }
 
 /// Whether there is a database. Fails on one that this release cannot take over.
@@ -108,18 +122,15 @@ pub fn exists(folder: &Path) -> Result<bool> {
         }
         anyhow::Ok(exists)
     };
-    check().with_context(|| format!("cannot open {}", path.display()))
-}
-
-fn create_private(path: &Path) -> Result<File> {
-    let file = File::options().append(true).create(true).mode(0o600).open(path);
-    file.with_context(|| format!("cannot open {}", path.display()))
+    check().map_err(failure("open", &path))
 }
 
 fn connect(path: &Path, access: OpenFlags) -> Result<Connection> {
     let connection = Connection::open_with_flags(path, access | OpenFlags::SQLITE_OPEN_NO_MUTEX)?;
     connection.busy_timeout(Duration::from_secs(60))?;
-    connection.set_prepared_statement_cache_capacity(64);
+    connection.set_prepared_statement_cache_capacity(128);
+    // Or SQLite plans some statements again for each value that is bound to them.
+    connection.set_db_config(DbConfig::SQLITE_DBCONFIG_ENABLE_QPSG, true)?;
     connection.pragma_update(None, "cache_size", -8192)?;
     Ok(connection)
 }
@@ -178,6 +189,22 @@ mod tests {
         for file in files {
             assert_eq!(file.metadata().unwrap().permissions().mode() & 0o077, 0, "{file:?}");
         }
+    }
+
+    #[test]
+    fn no_statement_is_planned_again_for_its_values() {
+        let folder = tempfile::tempdir().unwrap();
+        let (db, _lock) = open_for_writing(folder.path()).unwrap();
+        let mut statement = db.prepare("SELECT id FROM runs WHERE started < ?1 LIMIT ?1").unwrap();
+        (1..4).for_each(|value| assert!(!statement.exists([value]).unwrap()));
+        assert_eq!(statement.get_status(rusqlite::StatementStatus::RePrepare), 0);
+    }
+
+    #[test]
+    fn a_damaged_database_names_the_cure() {
+        let folder = tempfile::tempdir().unwrap();
+        std::fs::write(folder.path().join(FILE_NAME), [7; 4096]).unwrap();
+        assert!(refusal(folder.path()).ends_with("restore a backup"));
     }
 
     #[test]

@@ -16,13 +16,14 @@ use jiff::Timestamp;
 use parking_lot::{Mutex, MutexGuard};
 pub use readings::Present;
 pub use service::Service;
+use tracing::warn;
 
 use self::feeds::Feeds;
 use self::readings::Readings;
 use self::records::Records;
 use crate::accounting::{HOUR, Millis, Slot, Window, timestamp};
 use crate::config::{Cluster, Config};
-use crate::store::Store;
+use crate::store::{Store, cursors};
 
 /// Hears, from any thread, how much of its backlog (0 to 1) a named source has worked off.
 pub type Watcher<'a> = &'a (dyn Fn(&str, f64) + Sync);
@@ -112,6 +113,11 @@ impl Books {
             for cluster in &config.clusters {
                 let id = writer.add_cluster(&cluster.id, cluster.manager_name, since.start())?;
                 ids.insert(cluster.id.clone(), id);
+                let began = cursors::cluster(writer.connection(), &cluster.id)?.since;
+                if config.data.update_from.is_some() && since.start() < began && !cluster.reads_a_log() {
+                    let (id, began) = (&cluster.id, timestamp(began));
+                    warn!("cluster {id}: its books began at {began}, and update_from cannot move that");
+                }
                 writer.adopt_node_types(id, &cluster.site.node_types, now)?;
                 writer.set_updaters(
                     id,

@@ -1,7 +1,7 @@
 //! Keeps the books up to date for as long as the process lives.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 use std::thread::{self, Thread};
 use std::time::Duration;
 
@@ -12,7 +12,7 @@ use parking_lot::Mutex;
 use tracing::{debug, error, info};
 
 use super::Books;
-use super::chores::{self, Chore};
+use super::chores::{self, Chore, Pace};
 use super::feeds::Feeds;
 use super::metrics::{self, SourceId, SourceStatus, Statuses};
 use super::readings::{Present, SETTLE_AFTER};
@@ -27,20 +27,20 @@ const RETRY_AFTER: Millis = MINUTE;
 pub struct Service {
     books: Arc<Books>,
     statuses: Arc<Mutex<Statuses>>,
-    /// That of the chore `rollups`. Reports are slow from an update until it has followed.
-    rollups: Arc<OnceLock<Thread>>,
+    /// Those of [`Pace::AfterSources`].
+    followers: Arc<Mutex<Vec<Thread>>>,
 }
 
 impl Service {
     pub fn start(config: &Config) -> Result<Self> {
         let books = Arc::new(Books::open(config, present())?);
-        let service = Self { books, statuses: Arc::default(), rollups: Arc::default() };
+        let service = Self { books, statuses: Arc::default(), followers: Arc::default() };
         // Runs that were stored before this would not be queued for their enhancers.
         let stages = chores::stages(&service.books, present())?;
         let (schedulers, engines) = service.books.sources();
         for mut records in schedulers {
             let id = SourceId::Cluster(records.cluster.id.clone());
-            service.repeat(id, move |books, now, status| {
+            service.repeat(id, Pace::Source, move |books, now, status| {
                 let outcome = records.catch_up(books, now, &|_, _| ());
                 status.rejected = records.rejected();
                 status.due_within = records.due_within();
@@ -49,7 +49,7 @@ impl Service {
         }
         for engine in engines {
             let id = SourceId::Updater(engine.updater.id.clone());
-            service.repeat(id, move |books, now, status| {
+            service.repeat(id, Pace::Source, move |books, now, status| {
                 // Just after a slot has settled, the present would double the queries and add little.
                 let follows_slots = status.up && interval(books) >= Slot::LENGTH;
                 let present = if follows_slots { Present::Skip } else { Present::Read };
@@ -57,8 +57,8 @@ impl Service {
             })?;
         }
         for mut feeds in Feeds::all(&service.books) {
-            let id = SourceId::Chore { kind: "provider", id: feeds.name.to_owned(), pause: MINUTE };
-            service.repeat(id, move |books, now, _| feeds.catch_up(books, now, &|_, _| ()))?;
+            let id = SourceId::Chore { kind: "provider", id: feeds.name.to_owned() };
+            service.repeat(id, Pace::Pause(MINUTE), move |books, now, _| feeds.catch_up(books, now, &|_, _| ()))?;
         }
         stages.into_iter().flatten().try_for_each(|chore| service.repeat_chore(chore))?;
         Ok(service)
@@ -78,11 +78,8 @@ impl Service {
             }
             Ok(())
         });
-        let id = SourceId::Chore { kind: "reload", id: "configuration".to_owned(), pause: 0 };
-        let mut statuses = self.statuses.lock();
-        let status = statuses.entry(id).or_default();
-        status.up = outcome.is_ok();
-        status.failures += u64::from(!status.up);
+        let id = SourceId::Chore { kind: "reload", id: "configuration".to_owned() };
+        self.statuses.lock().entry(id).or_default().note(&outcome);
         match outcome {
             Ok(()) => info!("reloaded the enhancers"),
             Err(cause) => error!("cannot reload the enhancers: {cause:#}"),
@@ -102,57 +99,62 @@ impl Service {
     }
 
     fn repeat_chore(&self, mut chore: Chore) -> Result<()> {
-        let id = SourceId::Chore { kind: chore.kind, id: chore.id.clone(), pause: chore.pause };
-        self.repeat(id, move |books, now, _| chore.run(books, now))
+        let id = SourceId::Chore { kind: chore.kind, id: chore.id.clone() };
+        self.repeat(id, chore.pace, move |books, now, _| chore.run(books, now))
     }
 
     fn repeat(
         &self,
         id: SourceId,
+        pace: Pace,
         mut work: impl FnMut(&Books, Millis, &mut SourceStatus) -> Result<()> + Send + 'static,
     ) -> Result<()> {
-        let Self { books, statuses, rollups } = self.clone();
-        let mut status = SourceStatus::default();
-        let is_rollups = matches!(id, SourceId::Chore { kind: "rollups", .. });
-        thread::Builder::new().spawn(move || {
-            if is_rollups {
-                rollups.get_or_init(thread::current);
-            }
+        let (service, mut status) = (self.clone(), SourceStatus::default());
+        let thread = thread::Builder::new().spawn(move || {
+            let Self { books, statuses, .. } = &service;
             loop {
-                let now = present();
-                let outcome = catch_unwind(AssertUnwindSafe(|| work(&books, now, &mut status)))
+                let began = present();
+                let outcome = catch_unwind(AssertUnwindSafe(|| work(books, began, &mut status)))
                     .unwrap_or_else(|_| Err(anyhow!("the update of {id:?} broke off")))
                     .and(books.store.rest());
-                status.up = outcome.is_ok();
-                status.failures += u64::from(!status.up);
+                status.note(&outcome);
                 match outcome {
-                    Ok(()) => debug!("updated {id:?} in {} ms", present() - now),
+                    Ok(()) => debug!("updated {id:?} in {} ms", present() - began),
                     Err(cause) => error!("{cause:#}"),
                 }
                 statuses.lock().insert(id.clone(), status);
                 joulebook_common::heap::return_free_pages();
-                let interval = interval(&books).min(status.due_within.unwrap_or(Millis::MAX));
-                let retry = now + interval.min(RETRY_AFTER);
-                let next = match id {
-                    SourceId::Chore { pause, .. } => present() + interval.min(pause),
-                    _ if status.up => next_update(now, interval),
-                    _ => retry,
-                };
-                let wait = (next - present()).clamp(0, interval + SETTLE_AFTER);
-                let millis = |time: Millis| Duration::from_millis(time.unsigned_abs());
-                if is_rollups {
-                    // However often it is woken, it takes about a tenth of the time at most.
-                    let rest = (10 * (present() - now)).clamp(0, wait);
-                    thread::sleep(millis(rest));
-                    thread::park_timeout(millis(wait - rest));
-                } else {
-                    let is_source = !matches!(id, SourceId::Chore { .. });
-                    rollups.get().filter(|_| is_source).inspect(|chore| chore.unpark());
-                    thread::sleep(millis(wait));
-                }
+                service.await_turn(pace, status, began);
             }
         })?;
+        if matches!(pace, Pace::AfterSources) {
+            self.followers.lock().push(thread.thread().clone());
+        }
         Ok(())
+    }
+
+    /// `began` is when the last turn did.
+    fn await_turn(&self, pace: Pace, status: SourceStatus, began: Millis) {
+        let interval = interval(&self.books).min(status.due_within.unwrap_or(Millis::MAX));
+        let (now, at_most) = (present(), |longest: Millis| interval.min(longest));
+        let millis = |time: Millis| {
+            Duration::from_millis(time.clamp(0, interval + SETTLE_AFTER).unsigned_abs())
+        };
+        match pace {
+            Pace::Source => {
+                self.followers.lock().iter().for_each(Thread::unpark);
+                let retry = began + at_most(RETRY_AFTER);
+                let next = if status.up { next_update(began, interval) } else { retry };
+                thread::sleep(millis(next - now));
+            }
+            Pace::Pause(pause) => thread::sleep(millis(at_most(pause))),
+            Pace::AfterSources => {
+                // However often it is woken, it takes about a tenth of the time at most.
+                let rest = at_most(MINUTE).min(10 * (now - began));
+                thread::sleep(millis(rest));
+                thread::park_timeout(millis(at_most(MINUTE) - rest));
+            }
+        }
     }
 }
 

@@ -6,7 +6,7 @@ use anyhow::{Result, bail};
 use parking_lot::Mutex;
 use tracing::info;
 
-use super::Chore;
+use super::{Chore, Pace};
 use crate::accounting::{Millis, SECOND};
 use crate::config::Cluster;
 use crate::enhancers::{CHUNK, Chain, Version};
@@ -35,7 +35,7 @@ pub fn assign(books: &Books, cluster: &Cluster) -> Result<Option<Chore>> {
         let cluster = books.enhanced.lock()[&id].clone();
         worker.catch_up(books, &cluster, now)
     });
-    let chore = Chore { kind: "enhancers", id: cluster.id.clone(), pause: 10 * SECOND, work };
+    let chore = Chore { kind: "enhancers", id: cluster.id.clone(), pace: Pace::Pause(10 * SECOND), work };
     Ok((needs_chore && !has_chore).then_some(chore))
 }
 

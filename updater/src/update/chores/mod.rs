@@ -24,11 +24,21 @@ const PAGE: u32 = 4096;
 
 type Work = Box<dyn FnMut(&Books, Millis) -> Result<()> + Send>;
 
+/// When a service does a piece of work again.
+#[derive(Clone, Copy)]
+pub enum Pace {
+    /// At each update.
+    Source,
+    /// After this long at most.
+    Pause(Millis),
+    /// When a source has been read, and each minute.
+    AfterSources,
+}
+
 pub struct Chore {
     pub kind: &'static str,
     pub id: String,
-    /// The longest that a service leaves it undone.
-    pub pause: Millis,
+    pub pace: Pace,
     work: Work,
 }
 
@@ -63,13 +73,13 @@ pub fn stages(books: &Books, now: Millis) -> Result<[Vec<Chore>; 6]> {
         for assignment in samplers {
             let (id, mut sampler) = (assignment.name(), Sampler::new(assignment));
             let work = Box::new(move |books: &Books, _| sampler.catch_up(books));
-            queries.push(Chore { kind: "queries", id, pause: MINUTE, work });
+            queries.push(Chore { kind: "queries", id, pace: Pace::Pause(MINUTE), work });
         }
         for (assignment, purge) in purgers {
             let id = assignment.name();
             let mut purger = Purger::new(assignment, purge.clone(), readers.clone());
             let work = Box::new(move |books: &Books, _| purger.catch_up(books));
-            purges.push(Chore { kind: "purge", id, pause: 5 * MINUTE, work });
+            purges.push(Chore { kind: "purge", id, pace: Pace::Pause(5 * MINUTE), work });
         }
         if let Some(period) = data.retention_period {
             let (id, cluster) = (cluster.id.clone(), cluster.clone());
@@ -77,7 +87,7 @@ pub fn stages(books: &Books, now: Millis) -> Result<[Vec<Chore>; 6]> {
             let work = Box::new(move |books: &Books, now| {
                 retention::expire(books, &cluster, &readers, period, now)
             });
-            retentions.push(Chore { kind: "retention", id, pause: Slot::LENGTH, work });
+            retentions.push(Chore { kind: "retention", id, pace: Pace::Pause(Slot::LENGTH), work });
         }
     }
     let backups = data.backup.clone().map(|backup| {
@@ -86,12 +96,12 @@ pub fn stages(books: &Books, now: Millis) -> Result<[Vec<Chore>; 6]> {
             made.inspect(|path| info!("made the backup {}", path.display()));
             Ok(())
         });
-        Chore { kind: "backup", id: "database".to_owned(), pause: Slot::LENGTH, work }
+        Chore { kind: "backup", id: "database".to_owned(), pace: Pace::Pause(Slot::LENGTH), work }
     });
     let work = Box::new(|books: &Books, now| {
         crate::rollups::refresh(&books.store, &books.config.data.time_zone, now)
     });
-    let rollups = Chore { kind: "rollups", id: "database".to_owned(), pause: MINUTE, work };
+    let rollups = Chore { kind: "rollups", id: "database".to_owned(), pace: Pace::AfterSources, work };
     Ok([queries, enhancers, purges, retentions, vec![rollups], backups.into_iter().collect()])
 }
 

@@ -21,7 +21,7 @@ use crate::store::{self, cursors};
 pub enum SourceId {
     Cluster(String),
     Updater(String),
-    Chore { kind: &'static str, id: String, pause: Millis },
+    Chore { kind: &'static str, id: String },
 }
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -31,6 +31,13 @@ pub struct SourceStatus {
     pub rejected: u64,
     /// Its own update interval, where that is shorter.
     pub due_within: Option<Millis>,
+}
+
+impl SourceStatus {
+    pub fn note(&mut self, outcome: &Result<()>) {
+        self.up = outcome.is_ok();
+        self.failures += u64::from(!self.up);
+    }
 }
 
 /// Of each source that has been tried.
@@ -62,7 +69,7 @@ impl Snapshot {
                     let cursor = cursors::updater(&db, &id)?;
                     ("updater", cursor.read_until.or(Some(cursor.since)), id)
                 }
-                SourceId::Chore { kind, id, .. } => (kind, None, id),
+                SourceId::Chore { kind, id } => (kind, None, id),
             };
             let lag = read_until.map(|time| now - time);
             sources.push((vec![("kind", kind.to_owned()), ("id", id)], status, lag));

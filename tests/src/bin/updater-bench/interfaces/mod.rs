@@ -84,14 +84,7 @@ const QUESTIONS: [(Way, &[&str]); 4] = [
             "statement",
         ],
     ),
-    (
-        Way::File,
-        &[
-            "check --offline",
-            "report --month this",
-            "recompute --dry-run",
-        ],
-    ),
+    (Way::File, &["check --offline", "report --month this", "recompute --dry-run"]),
 ];
 
 /// `SITE_NODES` makes the sites smaller.
