@@ -3,6 +3,7 @@
 use std::process::{Command, Stdio};
 
 use joulebook_tests::cluster::{Cluster, Job, MINUTE};
+use joulebook_tests::fake_slurm::FakeSlurm;
 use joulebook_tests::net;
 use joulebook_tests::process::{Daemon, Signal, error_of, stdout_of};
 use joulebook_tests::prometheus::Prometheus;
@@ -65,6 +66,24 @@ fn catching_up_shows_its_progress_at_a_terminal_and_nowhere_else() {
     let output = piped.command("update").output().unwrap();
     assert!(output.status.success() && output.stderr.is_empty(), "{output:?}");
     assert_eq!(shown.jobs()[0]["coverage"], 1.0);
+}
+
+#[test]
+fn an_update_from_that_comes_too_late_is_warned_of() {
+    let slurm = FakeSlurm::default();
+    let updater = Updater::with_config(&json!({}));
+    let warns = |update_from: &str| {
+        let cluster = json!({"id": "hpc", "manager": "slurm", "cli": {"path": slurm.path()}});
+        updater.configure(
+            &json!({"server": {"data": {"update_from": update_from}}, "clusters": [cluster]}),
+        );
+        let output = updater.command("update").output().unwrap();
+        assert!(output.status.success(), "{output:?}");
+        String::from_utf8_lossy(&output.stderr).contains("update_from cannot move that")
+    };
+    let hours_ago =
+        |hours| (jiff::Timestamp::now() - jiff::SignedDuration::from_hours(hours)).to_string();
+    assert_eq!([2, 1, 3].map(|hours| warns(&hours_ago(hours))), [false, false, true]);
 }
 
 #[test]

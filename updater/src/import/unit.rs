@@ -9,7 +9,7 @@ use serde_json::{Map, Value};
 
 use super::database::{Figures, Record};
 use crate::accounting::{DAY, Held, Millis, Resizes, Window};
-use crate::sources::{Allocation, Run};
+use crate::sources::{Allocation, Run, amounts};
 
 pub struct Unit {
     pub run: Run,
@@ -26,12 +26,12 @@ impl Unit {
     /// `None` if it never started. `first_day` is the start of CEEMS's own history.
     pub fn read(record: Record, manager: &str, first_day: Option<Millis>) -> Result<Option<Self>> {
         let Some(start) = record.number("started_at_ts") else { return Ok(None) };
-        let (amounts, tags) = (record.object("allocation")?, record.object("tags")?);
+        let (allocated, tags) = (record.object("allocation")?, record.object("tags")?);
         let walltime = record
             .numbers("total_time_seconds")?
             .get("walltime")
             .map(|seconds| (seconds * 1e3) as Millis);
-        let elapsed = elapsed(&record.text("elapsed"));
+        let elapsed = amounts::duration(&record.text("elapsed")).map(|it| it.as_millis() as Millis);
         // Left open, one that ended before the books began would run for ever. If it is still
         // running, its scheduler's record takes this one's place.
         let last_seen = start.saturating_add(elapsed.or(walltime).unwrap_or(0));
@@ -52,7 +52,7 @@ impl Unit {
             elapsed.filter(|_| manager == "slurm").map_or(0, |it| (life.length() - it).max(0))
         };
         let seen = Window { start: life.start.max(life.end - watched - suspended), ..life };
-        let allocation = held(&amounts, manager);
+        let allocation = held(&allocated, manager);
         let run = Run {
             id: record.text("uuid"),
             name: record.text("name"),
@@ -72,7 +72,7 @@ impl Unit {
             exit_code: tag("exit_code"),
             nodes: Hostlist::new(tag("nodelist")),
             resizes: Resizes::throughout(Held {
-                unheld_millicores: unheld_millicores(&amounts),
+                unheld_millicores: unheld_millicores(&allocated),
                 ..Held::from(&allocation)
             }),
             allocation,
@@ -111,16 +111,4 @@ fn number(object: &Map<String, Value>, name: &str) -> Option<f64> {
 /// Rounded up.
 fn whole<T: TryFrom<i64>>(object: &Map<String, Value>, name: &str) -> Option<T> {
     (number(object, name)?.ceil() as i64).try_into().ok()
-}
-
-/// `[D-]HH:MM:SS`.
-fn elapsed(text: &str) -> Option<Millis> {
-    let (days, clock) = text.split_once('-').unwrap_or(("0", text));
-    let parts: Vec<u32> = [days]
-        .into_iter()
-        .chain(clock.split(':'))
-        .map(|part| part.parse().ok())
-        .collect::<Option<_>>()?;
-    let [days, hours, minutes, seconds] = <[u32; 4]>::try_from(parts).ok()?.map(Millis::from);
-    Some((((days * 24 + hours) * 60 + minutes) * 60 + seconds) * 1000)
 }

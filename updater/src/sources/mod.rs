@@ -1,6 +1,6 @@
 //! Schedulers' records of who ran what, where and when.
 
-mod amounts;
+pub(crate) mod amounts;
 pub mod gridengine;
 pub mod holders;
 mod known;

@@ -114,9 +114,14 @@ impl Books {
                 let id = writer.add_cluster(&cluster.id, cluster.manager_name, since.start())?;
                 ids.insert(cluster.id.clone(), id);
                 let began = cursors::cluster(writer.connection(), &cluster.id)?.since;
-                if config.data.update_from.is_some() && since.start() < began && !cluster.reads_a_log() {
+                if config.data.update_from.is_some()
+                    && since.start() < began
+                    && !cluster.reads_a_log()
+                {
                     let (id, began) = (&cluster.id, timestamp(began));
-                    warn!("cluster {id}: its books began at {began}, and update_from cannot move that");
+                    warn!(
+                        "cluster {id}: its books began at {began}, and update_from cannot move that"
+                    );
                 }
                 writer.adopt_node_types(id, &cluster.site.node_types, now)?;
                 writer.set_updaters(

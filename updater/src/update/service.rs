@@ -58,7 +58,9 @@ impl Service {
         }
         for mut feeds in Feeds::all(&service.books) {
             let id = SourceId::Chore { kind: "provider", id: feeds.name.to_owned() };
-            service.repeat(id, Pace::Pause(MINUTE), move |books, now, _| feeds.catch_up(books, now, &|_, _| ()))?;
+            service.repeat(id, Pace::Pause(MINUTE), move |books, now, _| {
+                feeds.catch_up(books, now, &|_, _| ())
+            })?;
         }
         stages.into_iter().flatten().try_for_each(|chore| service.repeat_chore(chore))?;
         Ok(service)

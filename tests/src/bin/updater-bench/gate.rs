@@ -26,9 +26,10 @@ pub fn run() -> Result<()> {
     FLEET.show_jobs(&slurm, SLOT_ZERO);
     let updater = Updater::new(SLOT_ZERO.start(), &url, &[("hpc", slurm.path())]);
     measure::update(&updater, SLOT_ZERO)?;
-    // With no cluster, so that the server leaves them as they are.
+    // Without a scheduler, the server leaves the books as they are.
     updater.configure(&json!({
         "server": {"web": {"socket": "none"}},
+        "clusters": [{"id": "hpc", "manager": "slurm", "cli": {"path": "/nonexistent"}}],
         "ceems_lb": {"tsdb_address": gate, "backends": [{"id": "hpc", "tsdb": [{"web": {"url": url}}]}]},
     }));
     let server = ApiServer::start(&updater, &[]);

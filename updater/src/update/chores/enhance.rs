@@ -35,7 +35,8 @@ pub fn assign(books: &Books, cluster: &Cluster) -> Result<Option<Chore>> {
         let cluster = books.enhanced.lock()[&id].clone();
         worker.catch_up(books, &cluster, now)
     });
-    let chore = Chore { kind: "enhancers", id: cluster.id.clone(), pace: Pace::Pause(10 * SECOND), work };
+    let chore =
+        Chore { kind: "enhancers", id: cluster.id.clone(), pace: Pace::Pause(10 * SECOND), work };
     Ok((needs_chore && !has_chore).then_some(chore))
 }
 

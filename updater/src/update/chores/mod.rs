@@ -101,7 +101,8 @@ pub fn stages(books: &Books, now: Millis) -> Result<[Vec<Chore>; 6]> {
     let work = Box::new(|books: &Books, now| {
         crate::rollups::refresh(&books.store, &books.config.data.time_zone, now)
     });
-    let rollups = Chore { kind: "rollups", id: "database".to_owned(), pace: Pace::AfterSources, work };
+    let rollups =
+        Chore { kind: "rollups", id: "database".to_owned(), pace: Pace::AfterSources, work };
     Ok([queries, enhancers, purges, retentions, vec![rollups], backups.into_iter().collect()])
 }
 
