@@ -54,7 +54,8 @@ fn a_pod_pays_for_its_part_of_a_core_and_its_statement_has_ceems_emissions() {
     stdout_of(&mut import(&updater, &history("k8s", 0.25, "")));
     assert_eq!(usage(&updater).cpu_hours, 2.5);
     let statement = text(&updater, "close", &["--month=2025-12", "--dry-run"]);
-    assert!(statement.contains("10.0 kWh, 500 g CO2e"), "{statement}");
+    let used = "10.0 kWh with PUE, 500 g CO2e\nCarbon intensity: CEEMS";
+    assert!(statement.contains(used), "{statement}");
     assert!(statement.contains("Total: 2.50 EUR"), "{statement}");
     let working: Value =
         serde_json::from_str(&text(&updater, "explain", &["1", "--json"])).unwrap();
