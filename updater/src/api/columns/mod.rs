@@ -80,6 +80,11 @@ impl JobColumn {
         }
     }
 
+    /// Whether it takes more than the scheduler's record.
+    pub fn needs_figures(&self) -> bool {
+        self.needs().any(|field| !Unit::RECORDED.contains(&field))
+    }
+
     pub fn heading(&self, style: &Style) -> Heading {
         let Kind::BuiltIn(field) = self.0 else { return Heading::name(self.key(), self.key()) };
         let unit = Unit::default();

@@ -73,28 +73,6 @@ const LISTING: &[Parameter] = &[
     RUNNING, ALIVE, TIMEZONE, SORT, ORDER, LIMIT, CURSOR, COLUMN,
 ];
 
-/// The fields that need nothing but the scheduler's record.
-const RECORDED: &[&str] = &[
-    "uuid",
-    "display_id",
-    "cluster_id",
-    "resource_manager",
-    "name",
-    "project",
-    "groupname",
-    "username",
-    "created_at",
-    "started_at",
-    "ended_at",
-    "created_at_ts",
-    "started_at_ts",
-    "ended_at_ts",
-    "state",
-    "time_limit_seconds",
-    "allocation",
-    "tags",
-];
-
 /// CSV's, unless `field` says otherwise.
 const COLUMNS: &str = "cluster_id uuid name username project tags.partition state started_at \
     ended_at total_time_seconds.walltime allocation.nodes allocation.cpus allocation.mem \
@@ -137,14 +115,13 @@ fn list(call: &Call, db: &Connection) -> Result<Reply> {
     let style = Style { zone: zone.clone(), memory_unit: None };
     let part = if encoding.names().is_empty() { PART } else { PART_OF_FIELDS };
     let write = Arc::new(move |db: &Connection, runs: Portion| {
-        let (mut out, with_figures) = (Vec::new(), !writer.is_within(RECORDED));
+        let (mut out, with_figures) = (Vec::new(), !writer.is_within(Unit::RECORDED));
         match &recorded {
             Some(fields) => runs.read_fields(db, &viewer, &zone, fields, |place, cell| {
                 writer.write_cell(place, cell, &mut out)
             })?,
             None if !columns.is_empty() => {
-                let mut needs = columns.iter().flat_map(JobColumn::needs);
-                let with_figures = needs.any(|field| !RECORDED.contains(&field));
+                let with_figures = columns.iter().any(JobColumn::needs_figures);
                 runs.read(db, &viewer, &zone, with_figures, |unit| {
                     write_csv(columns.iter().map(|column| column.cell(&unit, &style)), &mut out);
                     Ok(())

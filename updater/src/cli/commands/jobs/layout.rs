@@ -56,9 +56,12 @@ impl<'a> Layout<'a> {
         })
     }
 
-    /// The columns as the API names them, if it knows them all.
-    pub fn keys(&self) -> Option<Vec<&str>> {
-        self.per.is_empty().then(|| self.columns.iter().map(|it| it.column.key()).collect())
+    /// The columns' keys, if the server is to write their CSV. It does not know those of `--per`,
+    /// and is quicker to give the scheduler's record as it is.
+    pub fn for_server(&self) -> Option<Vec<&str>> {
+        let columns = self.columns.iter().map(|it| &it.column);
+        let is_quicker = columns.clone().any(JobColumn::needs_figures);
+        (is_quicker && self.per.is_empty()).then(|| columns.map(JobColumn::key).collect())
     }
 
     /// The fields of the API's unit that it reads.

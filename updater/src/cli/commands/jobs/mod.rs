@@ -164,7 +164,7 @@ fn write_rows(
     let style = Style { zone: listing.client.zone().clone(), memory_unit: flags.units };
     let headings = layout.headings(&style, listing.is_own_only);
     let is_plain_csv = flags.output.csv && flags.units.is_none();
-    if let Some(keys) = layout.keys().filter(|_| is_plain_csv && listing.can_be_copied()) {
+    if let Some(keys) = layout.for_server().filter(|_| is_plain_csv && listing.can_be_copied()) {
         let rows = listing.as_csv(&keys)?;
         flags.output.sheet(&mut *out, &headings)?.finish()?;
         return rows.copy_to(out);
