@@ -201,6 +201,7 @@ fn each_command_prints_the_same_through_a_server_and_without_one() {
         ("usage -S yesterday -E tomorrow -s CD --by jobs -nP", "hpc|3_1|job-4|user4|"),
         ("explain 3_1", "node00002"),
         ("statement", "No month is closed"),
+        ("statement --csv", "\"statement\",\"month\","),
         (&format!("report --month {month} --project ../etc"), "Carbon intensity: fixed"),
         (&format!("report --month {month} --project ../etc --csv"), "\"draft\","),
     ] {
@@ -215,6 +216,7 @@ fn each_command_prints_the_same_through_a_server_and_without_one() {
     for (line, words) in [
         ("jobs -j 1,3_1.0", "3_1.0 is a step"),
         ("job 77.batch", "ask for 77"),
+        ("close --month this --first", "is not over"),
         ("jobs -T", "usage --by job"),
         ("jobs -S now+1hour", "has not come"),
         ("jobs -a -M hcp", "the books have hpc"),

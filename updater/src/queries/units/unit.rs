@@ -170,27 +170,27 @@ fn as_regex(nodes: &Hostlist) -> String {
 }
 
 impl Unit {
-/// The fields that need nothing but the scheduler's record.
-pub const RECORDED: &[&str] = &[
-    "uuid",
-    "display_id",
-    "cluster_id",
-    "resource_manager",
-    "name",
-    "project",
-    "groupname",
-    "username",
-    "created_at",
-    "started_at",
-    "ended_at",
-    "created_at_ts",
-    "started_at_ts",
-    "ended_at_ts",
-    "state",
-    "time_limit_seconds",
-    "allocation",
-    "tags",
-];
+    /// The fields that need nothing but the scheduler's record.
+    pub const RECORDED: &[&str] = &[
+        "uuid",
+        "display_id",
+        "cluster_id",
+        "resource_manager",
+        "name",
+        "project",
+        "groupname",
+        "username",
+        "created_at",
+        "started_at",
+        "ended_at",
+        "created_at_ts",
+        "started_at_ts",
+        "ended_at_ts",
+        "state",
+        "time_limit_seconds",
+        "allocation",
+        "tags",
+    ];
 
     pub fn metric(&self, name: &str, sub_name: &str) -> Option<f64> {
         self.metrics.get(name, sub_name)
