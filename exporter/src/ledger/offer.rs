@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use joulebook_common::manager::Manager;
 
-use super::{Ending, Ledger, Run};
+use super::{Ending, Ledger, Run, RunKey};
 
 /// A run is let go once a real scraper has carried its final values this long and this often. One
 /// scrape is not enough: it may have timed out, or been made by a Prometheus that then crashed.
@@ -17,6 +17,8 @@ const LONGEST_OFFER: Duration = Duration::from_secs(7 * 24 * 3600);
 /// jobs small, here and in Prometheus.
 const CROWD: usize = 500;
 pub const DEFAULT_MAX_FINISHED: usize = 10_000;
+/// Any user can start local jobs, and each is several series in Prometheus.
+const MAX_LOCAL: usize = 5000;
 
 impl Ledger {
     /// Notes that a real scraper is being served, `since_last` after the one before.
@@ -42,7 +44,6 @@ impl Ledger {
         });
 
         // Anyone can start local jobs, so they make a crowd only for their own kind.
-        let is_local = |run: &Run| run.name.manager == Manager::Local;
         let mut finished = self.runs.iter().filter(|run| run.is_final()).count();
         if finished > CROWD {
             finished -= self.let_go(finished - CROWD, |run, it| is_local(run) && it.scrapes > 1);
@@ -56,6 +57,17 @@ impl Ledger {
         excess -= self.let_go(excess, |run, _| is_local(run));
         self.let_go(excess, |_, _| true);
         self.runs.shrink_to(self.runs.len() * 4);
+    }
+
+    /// Whether the user whose runs are `own` may start a local job. Those count twice, so a user
+    /// takes at most half of the room that others leave, and pushes out no run that is unscraped.
+    pub fn has_room_for_local(&self, own: &[RunKey], max_finished: usize) -> bool {
+        let taken = |counts: fn(&Run) -> bool| {
+            let own = own.iter().filter_map(|&key| self.run(key));
+            self.runs.iter().chain(own).filter(|run| counts(run)).count()
+        };
+        let is_unscraped = |run: &Run| run.ending.map_or(is_local(run), |it| it.scrapes == 0);
+        taken(is_local) < MAX_LOCAL && taken(is_unscraped) < max_finished
     }
 
     /// Removes up to `most` finished runs that `chosen` accepts, oldest first, and counts them.
@@ -76,6 +88,10 @@ impl Ledger {
     fn closed_endings(&mut self) -> impl Iterator<Item = &mut Ending> {
         self.runs.iter_mut().filter_map(|run| run.ending.as_mut()).filter(|ending| ending.closed)
     }
+}
+
+fn is_local(run: &Run) -> bool {
+    run.name.manager == Manager::Local
 }
 
 fn millis(time: Duration) -> u32 {

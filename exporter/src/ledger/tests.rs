@@ -257,6 +257,26 @@ fn a_crowd_of_local_jobs_hurries_no_other_run_away() {
 }
 
 #[test]
+fn a_user_takes_half_of_the_room_for_local_jobs_and_pushes_nothing_out() {
+    let fill = |ledger: &mut Ledger, max_finished| {
+        let mut own = Vec::new();
+        while ledger.has_room_for_local(&own, max_finished) {
+            own.push(finish(ledger, Manager::Local));
+        }
+        ledger.expire(Duration::ZERO, max_finished);
+        own.len()
+    };
+    let mut ledger = Ledger::new(0);
+    assert_eq!([(); 2].map(|()| fill(&mut ledger, DEFAULT_MAX_FINISHED)), [2500, 1250]);
+
+    let mut ledger = Ledger::new(0);
+    (0..20).for_each(|_| _ = finish(&mut ledger, Manager::Slurm));
+    assert_eq!([(); 3].map(|()| fill(&mut ledger, 100)), [40, 20, 10]);
+    ledger.note_scrape(seconds(1.0));
+    assert_eq!((fill(&mut ledger, 100), ledger.dropped_runs()), (50, 0));
+}
+
+#[test]
 fn a_run_takes_gpu_energy_until_it_is_closed() {
     let mut ledger = Ledger::new(0);
     let key = begin(&mut ledger, Manager::Slurm);

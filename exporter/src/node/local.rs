@@ -2,7 +2,6 @@
 
 use std::time::{Duration, Instant};
 
-use joulebook_common::manager::Manager;
 use serde::{Deserialize, Serialize};
 
 use super::{Node, SharedNode};
@@ -11,8 +10,6 @@ use crate::peer::Peer;
 use crate::units::Report;
 use crate::units::local::Refusal;
 
-/// Any user can start local jobs, and each is several series in Prometheus.
-const MAX_ON_OFFER: usize = 5000;
 const RECEIPT_INTERVAL: Duration = Duration::from_millis(50);
 const RECEIPT_PATIENCE: Duration = Duration::from_secs(2);
 
@@ -28,9 +25,7 @@ pub struct Receipt {
 impl Node {
     /// Starts a job of everything below the process `pid`, and returns its id.
     pub fn begin_local(&mut self, pid: i32, uid: u32) -> Result<String, Refusal> {
-        if self.ledger.runs().iter().filter(|run| run.name.manager == Manager::Local).count()
-            >= MAX_ON_OFFER
-        {
+        if !self.ledger.has_room_for_local(&self.local.runs_of(uid), self.max_finished) {
             return Err(Refusal::TooManyJobs);
         }
         // Anyone can ask, so a refusal costs no tick but one that was due.
@@ -71,8 +66,8 @@ impl Node {
 
 impl SharedNode {
     /// Ends the job below the process `pid`, which saw a peak of `memory_peak` bytes, and gives what
-    /// it has been charged. It waits a little for a GPU's last energy. `None` if
-    /// the user has no such job.
+    /// it has been charged. It waits a little for a GPU's last energy. `None` if the user has no
+    /// such job.
     pub async fn end_local(&self, pid: i32, uid: u32, memory_peak: u64) -> Option<Receipt> {
         let key = self.lock().local.end(pid, uid, memory_peak)?;
         let deadline = Instant::now() + RECEIPT_PATIENCE;

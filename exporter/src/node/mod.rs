@@ -48,6 +48,8 @@ const FOLLOW_UP: Duration = Duration::from_millis(250);
 pub struct Node {
     paths: Paths,
     name: NodeName,
+    /// Whether the cluster's name is the operator's, and not just found.
+    is_cluster_given: bool,
     shown: Shown,
     configured_floor: Option<Watts>,
     max_finished: usize,
@@ -110,6 +112,7 @@ impl Node {
             node.cgroups = Some(CgroupJobs::new(managers, collectors.cgroup_version(), setting));
         }
         node.name.cluster = flags.cluster_name.clone().or_else(slurm::conf::cluster_name);
+        node.is_cluster_given = flags.cluster_name.is_some();
         node.shown = collectors.shown();
         node.optional = Collectors::new(&flags.optional, paths, node.hostname_label());
         node.configured_floor = flags.idle_watts;
@@ -132,6 +135,7 @@ impl Node {
         Ok(Self {
             paths: paths.clone(),
             name: NodeName { hostname: system::hostname(paths), cluster: None },
+            is_cluster_given: false,
             shown: Shown::default(),
             configured_floor: None,
             max_finished: DEFAULT_MAX_FINISHED,

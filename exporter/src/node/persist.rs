@@ -73,14 +73,23 @@ impl Node {
     }
 
     fn restore(&mut self, saved: Saved, added: Added, boot_id: &str) {
-        // A slurmd without a configuration of its own fetches it later than we start.
-        let cluster = self.name.cluster.clone().or_else(|| saved.name.cluster.clone());
-        if *saved.name != (NodeName { cluster, ..self.name.clone() }) {
+        let same_boot = saved.boot_id == boot_id && saved.since_boot <= self.ticked;
+        let is_at_rest = !same_boot && saved.ledger.runs().is_empty();
+        let is_ours = match (&saved.name.cluster, &self.name.cluster) {
+            // A slurmd without a configuration of its own fetches it later than we start.
+            (_, None) => true,
+            // Series with another label are other series, so these books would be lost.
+            (None, Some(found)) if !self.is_cluster_given && !is_at_rest => {
+                info!("the cluster's name {found} is taken at the first boot with no run on offer");
+                true
+            }
+            (before, now) => before == now,
+        };
+        if !is_ours || saved.name.hostname != self.name.hostname {
             return warn!("the checkpoint is of another host or cluster, so a new epoch begins");
         }
         self.name = saved.name.into_owned();
         self.recorded = added.recorded.into_owned();
-        let same_boot = saved.boot_id == boot_id && saved.since_boot <= self.ticked;
         let now = system::unix_millis(SystemTime::now());
         if !same_boot && !saved.sealed {
             warn!("the node went down without a shutdown, so a new epoch begins");
@@ -162,5 +171,42 @@ impl Node {
         }
         persistence.saved = self.ticked;
         persistence.sealed |= sealed;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use joulebook_common::manager::Manager;
+
+    use super::*;
+    use crate::ledger::RunName;
+
+    /// Whether a nameless node's epoch goes on once it has a cluster, its runs, and its cluster.
+    fn restart(is_boot: bool, runs: usize, is_given: bool) -> (bool, usize, Option<String>) {
+        let folder = tempfile::tempdir().unwrap();
+        let [mut before, mut after] = [(); 2].map(|()| Node::standalone().unwrap());
+        before.keep_in(Checkpoint::open(folder.path()).unwrap());
+        before.ledger = Ledger::new(7);
+        for _ in 0..runs {
+            let name = RunName { manager: Manager::Slurm, uuid: Some("1".into()), node: "".into() };
+            let key = before.ledger.begin(name, 8);
+            before.ledger.end(key, 9);
+        }
+        if is_boot {
+            before.persistence.as_mut().unwrap().boot_id = "another".into();
+        }
+        before.save(true, None);
+        (after.name.cluster, after.is_cluster_given) = (Some("lab".into()), is_given);
+        after.keep_in(before.persistence.unwrap().checkpoint);
+        (after.ledger.epoch() == 7, after.ledger.runs().len(), after.name.cluster)
+    }
+
+    #[test]
+    fn a_cluster_name_that_is_found_late_costs_no_run() {
+        assert_eq!(restart(false, 1, false), (true, 1, None));
+        assert_eq!(restart(false, 0, false), (true, 0, None));
+        assert_eq!(restart(true, 1, false), (true, 1, None));
+        assert_eq!(restart(true, 0, false), (false, 0, Some("lab".into())));
+        assert_eq!(restart(false, 0, true), (false, 0, Some("lab".into())));
     }
 }

@@ -55,11 +55,18 @@ pub struct Runner {
 pub struct LocalJobs {
     procfs: PathBuf,
     jobs: LocalState,
+    /// Each run's user. A restart forgets those of finished runs.
+    owners: Vec<(RunKey, u32)>,
 }
 
 impl LocalJobs {
     pub fn new(procfs: &Path) -> Self {
-        Self { procfs: procfs.into(), jobs: LocalState::new() }
+        Self { procfs: procfs.into(), jobs: LocalState::new(), owners: Vec::new() }
+    }
+
+    /// A user's runs, live or finished. Some may be on offer no more.
+    pub fn runs_of(&self, uid: u32) -> Vec<RunKey> {
+        self.owners.iter().filter(|(_, owner)| *owner == uid).map(|(key, _)| *key).collect()
     }
 
     /// The job whose runner is this process or stands above it.
@@ -102,6 +109,8 @@ impl LocalJobs {
             stats: Stats::default(),
         };
         self.jobs.insert(pid, job);
+        self.owners.retain(|(key, _)| report.ledger.run(*key).is_some());
+        self.owners.push((key, uid));
         pid.to_string()
     }
 
@@ -174,6 +183,7 @@ impl LocalJobs {
 
     /// Goes on from a checkpoint of the same boot.
     pub fn restore(&mut self, state: LocalState) {
+        self.owners = state.values().map(|job| (job.key, job.uid)).collect();
         self.jobs = state;
     }
 }
@@ -185,11 +195,12 @@ mod tests {
     use crate::slurm::Controller;
 
     #[test]
-    fn only_its_own_user_ends_a_job() {
+    fn a_job_counts_for_its_own_user_and_only_that_one_ends_it() {
         let (pid, uid) = (std::process::id() as i32, rustix::process::geteuid().as_raw());
         let mut jobs = LocalJobs::new("/proc".as_ref());
         let runner = jobs.admit(&Peer::of("/proc".as_ref(), pid, uid).unwrap()).unwrap();
         jobs.begin(runner, &mut Report::new(&mut Ledger::new(0), &mut Controller::new(), "node"));
+        assert_eq!([jobs.runs_of(uid + 1), jobs.runs_of(uid)], [vec![], vec![0]]);
         assert_eq!([jobs.end(pid, uid + 1, 0), jobs.end(pid, uid, 0)], [None, Some(0)]);
     }
 }
