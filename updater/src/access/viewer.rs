@@ -12,7 +12,8 @@ const OPEN_PROJECTS: &str = "SELECT DISTINCT cluster, project FROM members
 /// To have no project is not to share one.
 const ALL_PROJECTS: &str =
     "SELECT DISTINCT cluster, project FROM members WHERE user = ? AND project != 0";
-/// A cloud can give a name to someone else. It is its first holder's only while that one is a member.
+/// A cloud can give a name to someone else. It is its first holder's only while that one is a member,
+/// if only of no project.
 const DISOWNED: &str = "SELECT cluster FROM holders WHERE kind = 'user' AND name = ?1
     AND cluster NOT IN (SELECT cluster FROM members WHERE user = ?2 AND role = 'member')";
 
@@ -181,7 +182,8 @@ impl Viewer {
         }
         let sql = "SELECT name, max(user IS ?) FROM members
                    CROSS JOIN cluster_sites USING (cluster) CROSS JOIN clusters ON clusters.id = cluster
-                   WHERE site = ? AND project = (SELECT id FROM names WHERE text = ?) GROUP BY name";
+                   WHERE site = ? AND project = (SELECT id FROM names WHERE text = ?) AND project != 0
+                   GROUP BY name";
         let clusters: Vec<(String, bool)> =
             db.all(sql, params![self.id(db)?, site, project], |row| row.try_into())?;
         Ok(!clusters.is_empty()

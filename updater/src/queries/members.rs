@@ -94,7 +94,7 @@ fn grouped(
          CROSS JOIN clusters ON clusters.id = cluster
          CROSS JOIN names AS subject ON subject.id = {subject}
          CROSS JOIN names AS other ON other.id = {other}
-         WHERE {visible}
+         WHERE {visible} AND project != 0
             AND (?1 = '[]' OR clusters.name IN (SELECT value FROM json_each(?1)))
             AND (?2 = '[]' OR subject.text IN (SELECT value FROM json_each(?2)))
          ORDER BY other.text"

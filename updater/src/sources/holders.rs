@@ -70,6 +70,18 @@ impl<'a> Holders<'a> {
         self.name(kind, name, &id)
     }
 
+    /// Where ids cannot be asked for: the name of its last known holder.
+    pub fn last_name(&mut self, kind: Kind, name: &str) -> Result<String> {
+        let is_inherited = self.is_inherited(name);
+        let last = self.all(kind, name)?.last().filter(|_| !is_inherited);
+        Ok(last.map_or(name, |holder| &holder.name).to_owned())
+    }
+
+    /// All that are stored.
+    pub fn stored(&self, kind: Kind) -> Result<Vec<Holder>> {
+        self.known.all_holders(kind)
+    }
+
     pub fn has_unstored(&self) -> bool {
         !self.unstored.is_empty()
     }

@@ -71,6 +71,8 @@ pub trait Known {
 
     /// Those that are booked as `name` or as `name~ID`, oldest first.
     fn holders(&self, kind: Kind, name: &str) -> Result<Vec<Holder>>;
+
+    fn all_holders(&self, kind: Kind) -> Result<Vec<Holder>>;
 }
 
 /// Opens them, for one read.
@@ -93,6 +95,10 @@ impl Known for Blank {
     }
 
     fn holders(&self, _: Kind, _: &str) -> Result<Vec<Holder>> {
+        Ok(Vec::new())
+    }
+
+    fn all_holders(&self, _: Kind) -> Result<Vec<Holder>> {
         Ok(Vec::new())
     }
 }

@@ -97,6 +97,12 @@ impl Known for Stored {
         let values = params![kind.to_string(), name, format!("{name}{MARK}"), self.cluster];
         self.db.all(sql, values, |row| Ok(Holder { kind, name: row.get(0)?, id: row.get(1)? }))
     }
+
+    fn all_holders(&self, kind: Kind) -> Result<Vec<Holder>> {
+        let sql = "SELECT name, id FROM holders WHERE kind = ? AND cluster = ?";
+        let values = params![kind.to_string(), self.cluster];
+        self.db.all(sql, values, |row| Ok(Holder { kind, name: row.get(0)?, id: row.get(1)? }))
+    }
 }
 
 impl Writer<'_> {

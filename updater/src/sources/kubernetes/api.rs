@@ -28,6 +28,18 @@ const EVENT_LIMIT: u64 = 16 << 20;
 
 pub struct Api(WebClient);
 
+/// The cause of an error with the status 403.
+#[derive(Debug)]
+pub struct Forbidden(String);
+
+impl std::fmt::Display for Forbidden {
+    fn fmt(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {
+        write!(out, "{}; kubernetes/updater-rbac.yaml has the rights that it needs", self.0)
+    }
+}
+
+impl std::error::Error for Forbidden {}
+
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Page {
@@ -128,13 +140,17 @@ impl Api {
 
     fn accepted(&self, reply: Response) -> Result<Response> {
         let status = reply.status();
-        let cure = match status {
-            StatusCode::OK => return Ok(reply),
-            StatusCode::UNAUTHORIZED => "; the token or client certificate is wrong or has expired",
-            StatusCode::FORBIDDEN => "; kubernetes/updater-rbac.yaml has the rights that it needs",
-            _ => "",
-        };
-        bail!("{} answers {status} ({}){cure}", self.url(), remote::excerpt(reply))
+        if status == StatusCode::OK {
+            return Ok(reply);
+        }
+        let answer = format!("{} answers {status} ({})", self.url(), remote::excerpt(reply));
+        match status {
+            StatusCode::FORBIDDEN => Err(Forbidden(answer).into()),
+            StatusCode::UNAUTHORIZED => {
+                bail!("{answer}; the token or client certificate is wrong or has expired")
+            }
+            _ => bail!("{answer}"),
+        }
     }
 }
 

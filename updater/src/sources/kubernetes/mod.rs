@@ -25,7 +25,7 @@ use tracing::warn;
 use self::api::{Api, PAGE, PODS, WatchEnd};
 use self::namespaces::Namespaces;
 use self::pod::{Pod, Stub};
-use self::roster::{Claim, Roster};
+use self::roster::{BLIND, Claim, Roster};
 use super::holders::Holders;
 use super::known::Cursor;
 use super::rejects::Rejects;
@@ -246,8 +246,10 @@ impl JobSource for Kubernetes {
         api.watch(&page.resource_version, |_| Ok(false))?;
         let (projects, users) = count_members(&self.members("")?.unwrap_or_default());
         let (url, pods) = (api.url(), pods + page.remaining_item_count);
+        let caveat = if self.roster(&api)?.is_blind { format!("; {BLIND}") } else { String::new() };
         Ok(format!(
-            "{url} can be watched; pods: {pods}, projects with members: {projects}, users: {users}"
+            "{url} can be watched; pods: {pods}, projects with members: {projects}, users: {users}\
+             {caveat}"
         ))
     }
 

@@ -6,7 +6,7 @@ use anyhow::Result;
 use jiff::{SignedDuration, Timestamp};
 use serde::Deserialize;
 
-use super::api::{Api, NAMESPACES};
+use super::api::{Api, Forbidden, NAMESPACES};
 use super::pod::Metadata;
 use crate::sources::Kind;
 use crate::sources::holders::Holders;
@@ -27,9 +27,14 @@ struct Identity {
     creation_timestamp: Timestamp,
 }
 
-/// Those that one read has asked for, by name; `None` for one that has been deleted.
+/// Those that one read has asked for.
 #[derive(Default)]
-pub struct Namespaces(HashMap<String, Option<Identity>>);
+pub struct Namespaces {
+    /// `None` for one that has been deleted.
+    by_name: HashMap<String, Option<Identity>>,
+    /// Pods are soon deleted, so they are booked even without the right to list namespaces.
+    are_hidden: bool,
+}
 
 impl Namespaces {
     /// The name in the books of a pod's namespace.
@@ -54,14 +59,19 @@ impl Namespaces {
         api: &Api,
         holders: &mut Holders,
     ) -> Result<String> {
-        if !self.0.contains_key(name) {
-            let found = api.named::<Namespace>(NAMESPACES, name)?;
-            self.0.insert(name.to_owned(), found.map(|namespace| namespace.metadata));
+        if !self.are_hidden && !self.by_name.contains_key(name) {
+            match api.named::<Namespace>(NAMESPACES, name) {
+                Err(cause) if cause.is::<Forbidden>() => self.are_hidden = true,
+                found => _ = self.by_name.insert(name.to_owned(), found?.map(|it| it.metadata)),
+            }
         }
+        let Some(found) = self.by_name.get(name) else {
+            return holders.last_name(Kind::Project, name);
+        };
         let was_there = |namespace: &Identity| {
             time.is_none_or(|time| namespace.creation_timestamp.duration_since(time) <= CLOCK_SLACK)
         };
-        match self.0[name].as_ref() {
+        match found.as_ref() {
             Some(present) if was_there(present) => holders.name(Kind::Project, name, &present.uid),
             other => holders.former_name(Kind::Project, name, other.map(|it| it.uid.as_str())),
         }

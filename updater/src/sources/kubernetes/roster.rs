@@ -11,11 +11,13 @@ use joulebook_common::yaml::{self, Variables};
 use serde::Deserialize;
 
 use super::Settings;
-use super::api::{Api, NAMESPACES, ROLE_BINDINGS};
+use super::api::{Api, Forbidden, NAMESPACES, ROLE_BINDINGS};
 use super::pod::Metadata;
 use crate::sources::holders::Holders;
 use crate::sources::{Kind, Member, Role};
 
+pub const BLIND: &str =
+    "without the right to list namespaces, one that is made again is taken for the old one";
 const USERS_FILE: &str = "/var/run/ceems/users.yaml";
 
 /// Names by namespace.
@@ -28,6 +30,8 @@ pub struct Roster {
     projects: Names,
     /// Of the namespaces that are there now.
     uids: BTreeMap<String, String>,
+    /// Whether the right to list namespaces is lacking.
+    pub is_blind: bool,
 }
 
 /// A role binding or a namespace.
@@ -65,7 +69,7 @@ impl Roster {
             roster.users.entry(metadata.namespace).or_default().extend(users);
         })?;
         // After the bindings, so that a new namespace's members are never taken for the old one's.
-        api.list(NAMESPACES, |text| {
+        let listed = api.list(NAMESPACES, |text| {
             let Ok(Object { metadata, .. }) = serde_json::from_str(text) else { return };
             let lists = settings.project_annotations.iter();
             let lists = lists.filter_map(|key| metadata.annotations.get(key));
@@ -73,7 +77,14 @@ impl Roster {
             let projects = projects.filter(|name| !name.is_empty() && *name != metadata.name);
             roster.projects.insert(metadata.name.clone(), projects.map(str::to_owned).collect());
             roster.uids.insert(metadata.name, metadata.uid);
-        })?;
+        });
+        match listed {
+            Err(cause) if cause.is::<Forbidden>() && settings.project_annotations.is_empty() => {
+                tracing::warn!("{BLIND}: {cause:#}");
+                roster.is_blind = true;
+            }
+            listed => listed?,
+        }
         Ok(roster)
     }
 
@@ -82,6 +93,7 @@ impl Roster {
         for (namespace, users) in &self.users {
             let own = match self.uids.get(namespace) {
                 Some(uid) => holders.name(Kind::Project, namespace, uid)?,
+                None if self.is_blind => holders.last_name(Kind::Project, namespace)?,
                 None => holders.former_name(Kind::Project, namespace, None)?,
             };
             for project in self.projects.get(namespace).into_iter().flatten().chain([&own]) {

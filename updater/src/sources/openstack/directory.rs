@@ -9,7 +9,7 @@ use serde::Deserialize;
 use super::session::Service::Keystone;
 use super::session::Session;
 use crate::sources::holders::Holders;
-use crate::sources::{Kind, Member, Role};
+use crate::sources::{Holder, Kind, Member, Role};
 
 pub struct Directory {
     pub loaded: Instant,
@@ -95,7 +95,7 @@ impl Directory {
         Ok(self.names.get(&key).cloned().flatten())
     }
 
-    pub fn members(&self, session: &mut Session, holders: &mut Holders) -> Result<Vec<Member>> {
+    pub fn members(&mut self, session: &mut Session, holders: &mut Holders) -> Result<Vec<Member>> {
         let mut disabled = HashSet::new();
         session.list(Keystone, ("users", "users"), &[("enabled", "false")], |text| {
             disabled.extend(serde_json::from_str(text).map(|user: Record| user.id));
@@ -110,6 +110,23 @@ impl Directory {
             let role = if has_own_name { Role::Member } else { Role::Namesake };
             let project = holders.name(Kind::Project, &project, project_id)?;
             members.push(Member { project, user, role });
+        }
+        let with_role = self.roles.iter().map(|(_, user)| user);
+        let others: HashSet<&String> = with_role.chain(&disabled).collect();
+        let mut without_role = holders.stored(Kind::User)?;
+        without_role.retain(|holder| !others.contains(&holder.id));
+        // Who still has the name keeps the runs under it, as a member of no project.
+        for Holder { kind, name: user, id } in without_role {
+            match self.name(session, kind, &id) {
+                Ok(present) if present.as_ref() == Some(&user) => {
+                    members.push(Member { project: String::new(), user, role: Role::Member });
+                }
+                Ok(_) => {}
+                Err(cause) => {
+                    tracing::warn!("users without a role may not see their servers: {cause:#}");
+                    break;
+                }
+            }
         }
         Ok(members)
     }

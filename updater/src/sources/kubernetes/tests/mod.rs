@@ -51,6 +51,7 @@ struct State {
     cut_at: Option<usize>,
     bindings: Vec<Value>,
     namespaces: Vec<Value>,
+    hides_namespaces: bool,
 }
 
 impl StandIn {
@@ -128,6 +129,7 @@ impl State {
         let all: Vec<&Value> = match request.path.rsplit('/').next() {
             Some("pods") => self.pods.values().collect(),
             Some("rolebindings") => self.bindings.iter().collect(),
+            _ if self.hides_namespaces => return reply(403, json!({"message": "forbidden"})),
             _ => self.namespaces.iter().collect(),
         };
         if let Some(name) = request.get("fieldSelector").strip_prefix("metadata.name=") {

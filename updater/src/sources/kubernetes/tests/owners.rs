@@ -92,6 +92,21 @@ fn a_namespace_that_is_made_again_is_another_project() {
 }
 
 #[test]
+fn pods_are_booked_without_the_right_to_list_namespaces() {
+    let api = StandIn::start();
+    let books = api.books();
+    books.write("users.yaml", "users: {physics: alice}");
+    for (minute, (uid, is_hidden)) in (1..).zip([("a", true), ("b", false), ("c", true)]) {
+        api.state().hides_namespaces = is_hidden;
+        api.put(pod(uid, minute));
+        books.update(minute + 1);
+        assert_eq!(books.seen_by("alice").len() as i64, minute);
+        assert_eq!(books.check().unwrap().contains("right to list namespaces"), is_hidden);
+    }
+    assert_eq!(books.owners(), ["physics:svc physics"; 3]);
+}
+
+#[test]
 fn annotations_that_a_webhook_guards_are_believed() {
     let (_api, mut books) = cluster();
     books.extra_config()["trust_annotations"] = true.into();

@@ -128,6 +128,8 @@ fn members_share_a_projects_servers_and_namesakes_do_not() {
     assert_eq!(books.owners(), expected);
     assert_eq!(books.seen_by("bob"), ["ours", "visitors"]);
     assert_eq!(books.seen_by("carol@lab"), ["theirs"]);
+    assert_eq!(books.seen_by("guest@visitors"), ["visitors"], "one's own take no role");
+    assert_eq!(books.totals_seen_by("guest@visitors"), ["guest@visitors physics"]);
     for stranger in ["eve", "carol", "alice@lab", "left"] {
         assert_eq!(books.seen_by(stranger), [""; 0], "{stranger}");
     }
