@@ -1,8 +1,8 @@
-//! Passes on a reply's rows of CSV as they are.
+//! A reply's rows of CSV, as the server wrote them.
 
-use std::io::{BufRead, BufReader, Read, Write};
+use std::io::{BufRead, BufReader, Read};
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 
 use super::{Answer, Notes, broken};
 use crate::text::csv::quoted;
@@ -18,7 +18,7 @@ pub struct CsvRows<'a> {
 }
 
 impl<'a> CsvRows<'a> {
-    pub(super) fn of(answer: Answer<'a>, columns: &[&str]) -> Result<Self> {
+    pub(super) fn of(answer: Answer<'a>, columns: &[&str]) -> Result<Option<Self>> {
         let Answer { headers, body, .. } = answer.accepted()?;
         let notes = headers.iter().filter_map(|(name, value)| {
             let name = name.as_str().strip_prefix(NOTE)?.replace('-', "_");
@@ -27,24 +27,17 @@ impl<'a> CsvRows<'a> {
         let expected = Vec::from_iter(columns.iter().map(|key| quoted(key))).join(",") + "\r\n";
         let (mut body, mut header) = (BufReader::with_capacity(READ_AT_ONCE, body), Vec::new());
         body.by_ref().take(expected.len() as u64).read_to_end(&mut header).map_err(broken)?;
-        ensure!(
-            header == expected.as_bytes(),
-            "the server gives other columns than were asked for: it may be older than this command"
-        );
-        Ok(Self { body, notes: notes.collect() })
+        Ok((header == expected.as_bytes()).then(|| Self { body, notes: notes.collect() }))
     }
 
-    /// A failure to read must not pass for a closed pipe, so this is no `io::copy`.
-    pub fn copy_to(mut self, out: &mut impl Write) -> Result<Notes> {
-        loop {
-            let bytes = self.body.fill_buf().map_err(broken)?;
-            if bytes.is_empty() {
-                return Ok(self.notes);
-            }
-            out.write_all(bytes)?;
-            let length = bytes.len();
-            self.body.consume(length);
+    /// Gives each row without its line's end. No cell of these columns holds one.
+    pub fn each(mut self, mut take: impl FnMut(&str) -> Result<()>) -> Result<Notes> {
+        let mut line = String::new();
+        while self.body.read_line(&mut line).map_err(broken)? > 0 {
+            take(line.strip_suffix("\r\n").ok_or_else(|| broken("a row has no end"))?)?;
+            line.clear();
         }
+        Ok(self.notes)
     }
 }
 
@@ -62,19 +55,25 @@ mod tests {
         }
     }
 
-    fn copy(body: impl Read) -> Result<Vec<u8>> {
+    fn rows(body: impl Read) -> Result<Option<Vec<String>>> {
         let answer = Answer { status: 200, headers: <_>::default(), body: Box::new(body) };
-        let mut out = Vec::new();
-        CsvRows::of(answer, &["a", "b"])?.copy_to(&mut out)?;
-        Ok(out)
+        let Some(rows) = CsvRows::of(answer, &["a", "b"])? else { return Ok(None) };
+        let mut all = Vec::new();
+        rows.each(|row| {
+            all.push(row.to_owned());
+            Ok(())
+        })?;
+        Ok(Some(all))
     }
 
     #[test]
     fn only_all_rows_of_the_right_columns_are_a_success() {
         let reply = &b"\"a\",\"b\"\r\n1,2\r\n"[..];
-        assert_eq!(copy(reply).unwrap(), b"1,2\r\n");
-        assert!(copy(&reply[4..]).unwrap_err().to_string().contains("other columns"));
-        let cut = copy(reply.chain(Cut)).unwrap_err();
+        assert_eq!(rows(reply).unwrap().unwrap(), ["1,2"]);
+        assert_eq!(rows(&reply[4..]).unwrap(), None);
+        assert!(rows(&reply[..reply.len() - 2]).is_err());
+        // A failure to read must not pass for a closed pipe.
+        let cut = rows(reply.chain(Cut)).unwrap_err();
         assert!(cut.to_string().contains("broke off") && !cut.is::<io::Error>());
     }
 }

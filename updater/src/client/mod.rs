@@ -4,6 +4,8 @@ mod csv;
 mod in_process;
 mod rows;
 mod settings;
+#[cfg(test)]
+mod tests;
 
 use std::io::Read;
 use std::os::unix::net::UnixStream;
@@ -101,8 +103,8 @@ impl Client {
         rows::each(self.ask(path, query)?, take)
     }
 
-    /// The rows of a reply in CSV, which must have these `columns`.
-    pub fn csv(&self, path: &str, query: Query, columns: &[&str]) -> Result<CsvRows<'_>> {
+    /// The rows of a reply in CSV, unless it has other `columns`.
+    pub fn csv(&self, path: &str, query: Query, columns: &[&str]) -> Result<Option<CsvRows<'_>>> {
         CsvRows::of(self.ask(path, query)?, columns)
     }
 

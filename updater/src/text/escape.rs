@@ -22,6 +22,20 @@ pub fn parsable(text: &str, delimiter: &str) -> String {
     shown
 }
 
+/// The cells of a row that [`csv`] wrote the texts of, as [`parsable`] gives them.
+pub fn parsable_cells<'a>(row: &'a str, delimiter: &str) -> impl Iterator<Item = Cow<'a, str>> {
+    let mut is_quoted = false;
+    let cells = row.split(move |letter| {
+        is_quoted ^= letter == '"';
+        letter == ',' && !is_quoted
+    });
+    cells.map(|cell| match cell.strip_prefix('"').and_then(|rest| rest.strip_suffix('"')) {
+        None => cell.into(),
+        Some(text) if !text.contains(|it| it == '"' || delimiter.contains(it)) => text.into(),
+        Some(text) => parsable(&text.replace("\"\"", "\""), delimiter).into(),
+    })
+}
+
 pub fn html(text: &str) -> String {
     maud::html! { (harmless(text)) }.into_string()
 }

@@ -81,7 +81,7 @@ impl<W: Write> Table<W> {
         self.rows.splice(..0, self.header.take());
         for row in &self.rows {
             for ((_, width), (cell, _)) in self.columns.iter_mut().zip(row) {
-                *width = cell.width().max(*width);
+                *width = width_of(cell).max(*width);
             }
         }
         let mut line = String::new();
@@ -91,7 +91,7 @@ impl<W: Write> Table<W> {
             for (_, (&(align, width), (cell, tint))) in
                 cells.filter(|it| !self.optional.contains(&it.0))
             {
-                let padding = width - cell.width();
+                let padding = width - width_of(cell);
                 let before = if matches!(align, Align::Right) { padding } else { 0 };
                 line.extend(std::iter::repeat_n(' ', before));
                 line.push_str(&self.palette.paint(*tint, cell));
@@ -101,4 +101,9 @@ impl<W: Write> Table<W> {
         }
         Ok(())
     }
+}
+
+/// Of a text without control codes.
+fn width_of(text: &str) -> usize {
+    if text.is_ascii() { text.len() } else { text.width() }
 }

@@ -1,9 +1,11 @@
 //! A run as a row: the columns of `joulebook jobs`, which go by `sacct`'s names too.
 //!
-//! The command makes its rows from the API's units. For CSV it has the server make them, by the
-//! parameter `column`, which spares a large export the way through JSON.
+//! The command makes its rows from the API's units. For CSV and `-P` it has the server make them,
+//! by the parameter `column`, which spares a large export the way through JSON.
 
 mod fields;
+
+use std::collections::HashSet;
 
 use anyhow::{Context, Result};
 use jiff::tz::TimeZone;
@@ -62,6 +64,12 @@ impl JobColumn {
                  --helpformat` lists all, with those of sacct's fields that the books keep"
             )
         })
+    }
+
+    /// The server writes no others, so that a part of its reply is no larger than the runs in it.
+    pub fn are_distinct<'a>(all: impl IntoIterator<Item = &'a Self>) -> bool {
+        let mut seen = HashSet::new();
+        all.into_iter().all(|column| seen.insert(column.key()))
     }
 
     /// Its heading for programs, with its unit.

@@ -7,7 +7,10 @@ use serde::Serialize;
 use strum::VariantNames;
 
 use crate::accounting::{SECOND, Window};
-use crate::api::call::{CLUSTER, Call, FROM, PARTITION, PROJECT, SCOPE, STATE, TIMEZONE, TO, USER};
+use crate::api::call::{
+    CLUSTER, Call, FORMAT, FROM, PARTITION, PROJECT, SCOPE, STATE, TIMEZONE, TO, USER,
+};
+use crate::api::encode::Encoding;
 use crate::api::reply::Reply;
 use crate::api::route::{Handler, Kind, Parameter, Route};
 use crate::queries::BadRequest;
@@ -107,9 +110,11 @@ pub fn routes() -> Vec<Route> {
 
 /// The rows, with the bounds that were used.
 pub fn bounded<T: Serialize>(call: &Call, (period, rows): (Window, Vec<T>)) -> Result<Reply> {
-    Ok(Reply::rows(call, &rows)?
-        .note("from", period.start / SECOND)
-        .note("to", period.end / SECOND))
+    Ok(with_bounds(Reply::rows(call, &rows)?, period))
+}
+
+fn with_bounds(reply: Reply, period: Window) -> Reply {
+    reply.note("from", period.start / SECOND).note("to", period.end / SECOND)
 }
 
 fn over_time(call: &Call, db: &Connection) -> Result<Reply> {
@@ -128,7 +133,17 @@ fn over_time(call: &Call, db: &Connection) -> Result<Reply> {
             BadRequest(format!("`groupby` can name {MAX_COLUMNS} columns"))
         );
     }
-    reply(call, usage::usage(db, &call.viewer, &question)?)
+    if call.text(FORMAT) == Some("csv") {
+        // Its columns are those that any row has.
+        return reply(call, &usage::usage(db, &call.viewer, &question)?);
+    }
+    let (encoding, warnings) = Encoding::of(call, || Ok(Vec::new()))?;
+    let (mut count, mut written) = (0, Vec::new());
+    let report = usage::each_row(db, &call.viewer, &question, |row| {
+        count += 1;
+        encoding.write(&row, &mut written)
+    })?;
+    Ok(with_notes(Reply::begin(encoding, warnings, count, written), &report))
 }
 
 fn ranking(call: &Call, db: &Connection, usual: &str, rank: Rank) -> Result<Reply> {
@@ -142,20 +157,20 @@ fn ranking(call: &Call, db: &Connection, usual: &str, rank: Rank) -> Result<Repl
         "projects" => of(By::Project)?,
         _ => usage::top_jobs(db, &call.viewer, &question, rank, limit)?,
     };
-    let left_out = report.left_out;
-    Ok(reply(call, report)?.note("left_out", left_out))
+    Ok(reply(call, &report)?.note("left_out", report.left_out))
 }
 
-fn reply(call: &Call, report: Report) -> Result<Reply> {
+fn reply(call: &Call, report: &Report) -> Result<Reply> {
+    Ok(with_notes(Reply::rows(call, &report.rows)?, report))
+}
+
+fn with_notes(reply: Reply, report: &Report) -> Reply {
     let flags = [
         ("of_visible_runs", report.is_of_visible_runs),
         ("lacks_expired_runs", report.lacks_expired_runs),
     ];
-    let reply = bounded(call, (report.period, report.rows))?;
-    Ok(flags
-        .into_iter()
-        .filter(|flag| flag.1)
-        .fold(reply, |reply, (name, _)| reply.note(name, true)))
+    let reply = with_bounds(reply, report.period);
+    flags.into_iter().filter(|flag| flag.1).fold(reply, |reply, (name, _)| reply.note(name, true))
 }
 
 fn question(call: &Call) -> Result<Question> {

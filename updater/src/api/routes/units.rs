@@ -160,6 +160,7 @@ fn job_columns(call: &Call, encoding: &mut Encoding) -> Result<Vec<JobColumn>> {
             matches!(encoding, Encoding::Csv { .. }) && !call.has(FIELD),
             BadRequest("`column` takes `format=csv`, and no `field`".into())
         );
+        ensure!(JobColumn::are_distinct(&all), BadRequest("`column` names one twice".into()));
         *encoding = Encoding::Csv { columns: all.iter().map(|it| it.key().to_owned()).collect() };
     }
     Ok(all)

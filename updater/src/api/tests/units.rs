@@ -87,7 +87,10 @@ async fn runs_are_chosen_by_node_qos_and_group_and_come_in_the_commands_columns(
         ("nodes=n10&qos=low", "c"),
         ("group=of-a&group=of-b", "a b"),
         ("nodes=n[1-100001]", "400"),
+        ("nodes=x[1-60000],x[1-60000],n1", "400"),
+        (&format!("nodes={}[1-100000]", "n".repeat(50)), "400"),
         ("column=energy", "400"),
+        ("column=name&column=JobName&format=csv", "400"),
         ("column=colour&format=csv", "400"),
     ] {
         let reply = site.get("flo", &format!("/units?{DAY}&{query}")).await;

@@ -101,9 +101,10 @@ fn write_rows(
     for row in balances {
         let mut cells =
             Vec::from_iter([&row.cluster_id].into_iter().chain(&row.hostname).map(Cell::text));
-        // Each counter is rounded to a millijoule, so a joule or a billionth is no difference.
-        let metered = row.figures["metered_kwh"].as_f64().unwrap_or(0.0);
-        let noise = (1.0 / JOULES_PER_KWH).max(metered * 1e-9);
+        // Each counter is rounded to a millijoule, so less than a joule is no difference. To
+        // people, neither is a billionth.
+        let metered = row.figures["metered_kwh"].as_f64().filter(|_| !output.is_for_programs());
+        let noise = (1.0 / JOULES_PER_KWH).max(metered.unwrap_or(0.0) * 1e-9);
         for (name, key, measure) in &figures {
             let is_noise = |kwh: f64| *name == "difference" && kwh.abs() < noise;
             let figure = row.figures[key].as_f64().map(|it| if is_noise(it) { 0.0 } else { it });

@@ -154,6 +154,18 @@ impl<W: Write> Sheet<W> {
         }
     }
 
+    /// A row that the server wrote, without its line's end. It has no figures for people.
+    pub fn row_of_csv(&mut self, row: &str) -> io::Result<()> {
+        match self {
+            Self::Csv(out) => write!(out, "{row}\r\n"),
+            Self::Parsable { out, delimiter, is_closed } => {
+                let line = Vec::from_iter(escape::parsable_cells(row, delimiter)).join(delimiter);
+                writeln!(out, "{line}{}", if *is_closed { delimiter.as_str() } else { "" })
+            }
+            _ => Err(io::ErrorKind::Unsupported.into()),
+        }
+    }
+
     pub fn finish(self) -> io::Result<()> {
         match self {
             Self::Table(table) => table.finish(),

@@ -84,6 +84,29 @@ proptest! {
     #![proptest_config(Config { rng_seed: RngSeed::Fixed(6), cases: 500, ..Config::default() })]
 
     #[test]
+    fn a_row_is_the_same_by_way_of_the_servers_csv(
+        name in names(),
+        delimiter in prop::sample::select(vec!["|", ",", "\"", "'", ".", "\\", "a "]),
+    ) {
+        let figure = Cell::figure(-0.5, Measure::Number);
+        let cells = [Cell::text(""), Cell::text(&name), figure, Cell::text(&name)];
+        let mut row = Vec::new();
+        cell::write_csv(&cells, &mut row);
+        let row = str::from_utf8(&row).unwrap().strip_suffix("\r\n").unwrap();
+        let none = || OutputFlags { delimiter: Some(delimiter.into()), ..OutputFlags::default() };
+        for flags in [
+            OutputFlags::csv(),
+            OutputFlags { parsable: true, ..none() },
+            OutputFlags { parsable2: true, ..none() },
+        ] {
+            let (mut direct, mut relayed) = (Vec::new(), Vec::new());
+            flags.sheet(&mut direct, &[]).unwrap().row(&cells).unwrap();
+            flags.sheet(&mut relayed, &[]).unwrap().row_of_csv(row).unwrap();
+            prop_assert_eq!(String::from_utf8(direct), String::from_utf8(relayed));
+        }
+    }
+
+    #[test]
     fn a_name_is_only_ever_text(name in names()) {
         let [table, csv, parsable, markdown, html] = shapes().map(|flags| printed(flags, &name));
         let mut json = Vec::new();

@@ -43,22 +43,32 @@ pub struct Nodes(HashSet<String>);
 
 impl Nodes {
     const MOST: usize = 100_000;
+    /// Of all names together. A range repeats whatever stands before it.
+    const MOST_MEBIBYTES: usize = 4;
 
     /// Such as `node[01-04]`.
     pub fn of(list: &str) -> Result<Self, BadRequest> {
-        let names = HashSet::from_iter(Self::keys(&Hostlist::new(list)).take(Self::MOST + 1));
-        match names.len() {
-            ..=Self::MOST => Ok(Self(names)),
-            _ => Err(BadRequest(format!("at most {} nodes can be chosen by", Self::MOST))),
+        let (mut keys, mut bytes) = (HashSet::new(), 0);
+        for (index, name) in Hostlist::new(list).names().enumerate() {
+            bytes += name.len();
+            if index == Self::MOST || bytes > Self::MOST_MEBIBYTES << 20 {
+                return Err(BadRequest(format!(
+                    "at most {} nodes, with {} MiB of names, can be chosen by",
+                    Self::MOST,
+                    Self::MOST_MEBIBYTES
+                )));
+            }
+            keys.insert(Self::key(&name));
         }
+        Ok(Self(keys))
     }
 
     pub fn has_one_of(&self, list: &str) -> bool {
-        Self::keys(&Hostlist::new(list)).any(|name| self.0.contains(&name))
+        Hostlist::new(list).names().any(|name| self.0.contains(&Self::key(&name)))
     }
 
-    fn keys(list: &Hostlist) -> impl Iterator<Item = String> {
-        list.names().map(|name| short_name(&name).to_ascii_lowercase())
+    fn key(name: &str) -> String {
+        short_name(name).to_ascii_lowercase()
     }
 }
 

@@ -50,17 +50,31 @@ pub struct Report {
 
 /// Rows come by time, then by their columns' text, and then by a single run's start.
 pub fn usage(db: &Connection, viewer: &Viewer, question: &Question) -> Result<Report> {
+    let mut rows = Vec::new();
+    let report = each_row(db, viewer, question, |row| {
+        rows.push(row);
+        Ok(())
+    })?;
+    Ok(Report { rows, ..report })
+}
+
+/// As [`usage`], but the rows go to `take` and not into the report.
+pub fn each_row(
+    db: &Connection,
+    viewer: &Viewer,
+    question: &Question,
+    mut take: impl FnMut(Row) -> Result<()>,
+) -> Result<Report> {
     let _snapshot = db.unchecked_transaction()?;
     let gathered = Gathered::of(db, viewer, question)?;
     let mut reader = Reader::with_details(db)?;
-    let mut all = Vec::with_capacity(gathered.cells.len());
     for (group, mut rows) in gathered.rows(question) {
         if let Some((_, run)) = group.label.run {
             row::name_run(&mut reader, run, &mut rows)?;
         }
-        all.append(&mut rows);
+        rows.into_iter().try_for_each(&mut take)?;
     }
-    Ok(gathered.report(all, 0))
+    Ok(gathered.report(Vec::new(), 0))
 }
 
 fn too_many_rows() -> super::BadRequest {

@@ -61,7 +61,8 @@ impl<'a> Layout<'a> {
     pub fn for_server(&self) -> Option<Vec<&str>> {
         let columns = self.columns.iter().map(|it| &it.column);
         let is_quicker = columns.clone().any(JobColumn::needs_figures);
-        (is_quicker && self.per.is_empty()).then(|| columns.map(JobColumn::key).collect())
+        let is_possible = self.per.is_empty() && JobColumn::are_distinct(columns.clone());
+        (is_quicker && is_possible).then(|| columns.map(JobColumn::key).collect())
     }
 
     /// The fields of the API's unit that it reads.

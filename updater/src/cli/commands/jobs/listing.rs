@@ -13,8 +13,8 @@ use crate::client::{Client, CsvRows, Notes};
 use crate::queries::{Column, Condition, Nodes, Unit, selects};
 
 const PATH: &str = "/units";
-/// The most values that the API takes for `name`.
-const MOST_NAMES: usize = 200;
+/// Of one filter's parameters. Escaped, all four still fit into a URL that a proxy passes on.
+const MOST_BYTES: usize = 512;
 
 pub struct Listing {
     pub client: Client,
@@ -39,14 +39,21 @@ impl Listing {
         let period = has_period.then(|| flags.period.for_server(&client, &clusters)).transpose()?;
         let order =
             flags.limit.map_or(("sort", "started_at".into()), |rows| ("limit", rows.to_string()));
+        let mut conditions = flags.conditions.clone();
+        for (column, values) in
+            [("name", &flags.name), ("qos", &flags.qos), ("group", &flags.group)]
+        {
+            only(column, values)?;
+            let column: Column = column.parse()?;
+            let condition =
+                |value: &String| Condition { column: column.clone(), value: value.clone() };
+            conditions.extend(values.iter().map(condition));
+        }
+        only("node", &flags.nodelist)?;
         let parameters = [
             flags.choice.parameters(&client)?,
             only("job", &flags.job)?,
-            // These spare the server most runs' figures. `takes` has the last word on them.
-            only("qos", &flags.qos)?,
-            only("group", &flags.group)?,
-            only("nodes", &flags.nodelist)?,
-            only("name", flags.name.iter().filter(|_| flags.name.len() <= MOST_NAMES))?,
+            narrowing(&conditions, flags.nodelist.as_deref()),
             named("scope", [if is_own_only { "own" } else { "all" }]),
             named("alive", [""]),
             vec![order],
@@ -54,15 +61,6 @@ impl Listing {
             period.map(choice::period).unwrap_or_default(),
         ]
         .concat();
-        let mut conditions = flags.conditions.clone();
-        for (column, values) in
-            [("name", &flags.name), ("qos", &flags.qos), ("group", &flags.group)]
-        {
-            let column: Column = column.parse()?;
-            let condition =
-                |value: &String| Condition { column: column.clone(), value: value.clone() };
-            conditions.extend(values.iter().map(condition));
-        }
         let nodes = flags.nodelist.as_deref().map(Nodes::of).transpose()?;
         Ok(Self { client, is_own_only, period, parameters, conditions, nodes })
     }
@@ -89,12 +87,11 @@ impl Listing {
         })
     }
 
-    /// Whether rows that the server writes are the ones to print. It knows zones by name only.
-    pub fn can_be_copied(&self) -> bool {
-        self.takes_all() && self.client.zone().iana_name().is_some()
-    }
-
-    pub fn as_csv(&self, columns: &[&str]) -> Result<CsvRows<'_>> {
+    /// `None` where the server's rows would not be the ones to print. It knows zones by name only.
+    pub fn as_csv(&self, columns: &[&str]) -> Result<Option<CsvRows<'_>>> {
+        if !self.takes_all() || self.client.zone().iana_name().is_none() {
+            return Ok(None);
+        }
         let asked = [self.parameters.clone(), named("column", columns), named("format", ["csv"])];
         self.client.csv(PATH, &asked.concat(), columns)
     }
@@ -109,6 +106,23 @@ impl Listing {
     }
 }
 
+/// Filters that spare the server most runs' figures, and leave out none that [`Listing::takes`].
+fn narrowing(conditions: &[Condition], nodes: Option<&str>) -> Parameters {
+    let of = |column: &'static str| {
+        let own = conditions.iter().filter(|condition| condition.column.name == column);
+        (column, Vec::from_iter(own.map(|condition| condition.value.as_str())))
+    };
+    let mut all = Parameters::new();
+    for (name, values) in [of("name"), of("qos"), of("group"), ("nodes", Vec::from_iter(nodes))] {
+        let bytes: usize = values.iter().map(|value| name.len() + value.len()).sum();
+        // The server passes over an empty value, which here stands for none.
+        if bytes <= MOST_BYTES && !values.contains(&"") {
+            all.extend(values.into_iter().map(|value| (name, value.to_owned())));
+        }
+    }
+    all
+}
+
 /// The field of the API's unit that a column of `--where` or `--group-by` is read from.
 pub fn field_of(column: &Column) -> &'static str {
     match column.name.as_str() {
@@ -121,5 +135,24 @@ pub fn field_of(column: &Column) -> &'static str {
         "partition" | "qos" => "tags",
         "state" => "state",
         _ => "custom",
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn sent(conditions: &str, nodes: Option<&str>) -> String {
+        let conditions = Vec::from_iter(conditions.split(' ').map(|it| it.parse().unwrap()));
+        let all = narrowing(&conditions, nodes).into_iter();
+        Vec::from_iter(all.map(|(name, value)| format!("{name}={value}"))).join(" ")
+    }
+
+    #[test]
+    fn the_server_gets_all_of_a_columns_values_or_none() {
+        assert_eq!(sent("qos=a user=b qos=c", Some("n[1-4]")), "qos=a qos=c nodes=n[1-4]");
+        assert_eq!(sent("qos=a qos= name=b", None), "name=b");
+        let many = ["name=a"; 201].join(" ");
+        assert_eq!(sent(&format!("{many} group=b"), Some(&"n1,".repeat(5000))), "group=b");
     }
 }

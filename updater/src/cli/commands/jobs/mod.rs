@@ -163,11 +163,12 @@ fn write_rows(
 ) -> Result<Notes> {
     let style = Style { zone: listing.client.zone().clone(), memory_unit: flags.units };
     let headings = layout.headings(&style, listing.is_own_only);
-    let is_plain_csv = flags.output.csv && flags.units.is_none();
-    if let Some(keys) = layout.for_server().filter(|_| is_plain_csv && listing.can_be_copied()) {
-        let rows = listing.as_csv(&keys)?;
-        flags.output.sheet(&mut *out, &headings)?.finish()?;
-        return rows.copy_to(out);
+    let is_bare = flags.output.is_for_programs() && flags.units.is_none();
+    if let Some(keys) = layout.for_server().filter(|_| is_bare)
+        && let Some(rows) = listing.as_csv(&keys)?
+    {
+        let mut sheet = flags.output.sheet(out, &headings)?;
+        return rows.each(|row| Ok(sheet.row_of_csv(row)?));
     }
     let has_remarks = flags.output.has_remarks();
     let needs = layout.needs().chain(Summary::needs().filter(|_| has_remarks));
