@@ -33,7 +33,7 @@ impl Supply {
         let surcharge = self.surcharge.at(slot.start());
         if surcharge != 0.0 {
             quote.per_kwh += surcharge;
-            quote.origin += &format!(", plus {surcharge} a kWh");
+            quote.origin += &format!(", including a surcharge of {surcharge} a kWh");
         }
         Some(quote)
     }

@@ -10,7 +10,8 @@ use crate::accounting::{Window, timestamp};
 use crate::config::Site;
 use crate::pricing::Kind;
 use crate::queries::{Billables, Headlines, Reason};
-use crate::store::{factors, statements as stored, tariffs};
+use crate::store::factors::{self, Origin};
+use crate::store::{statements as stored, tariffs};
 use crate::tariffs::{Account, Field, Item, Sum, UNIT, units};
 
 /// No real line comes near it, and no sum of lines below it overflows.
@@ -48,7 +49,7 @@ pub fn draft(db: &Connection, site: &Site, month: Month) -> Result<Draft> {
     let (mut clusters, mut books) = (BTreeMap::new(), BTreeMap::<Key, (Sum, Billed)>::new());
     for (cluster, name) in stored::clusters_of(db, &site.id)? {
         let [carbon, price] =
-            [Kind::Carbon, Kind::Price].map(|of| factors::providers(db, cluster, of, draft.period));
+            [Kind::Carbon, Kind::Price].map(|of| factors::origins(db, cluster, of, draft.period));
         clusters.insert(cluster, Cluster { name, carbon: carbon?, price: price? });
         let mut add = |key: Key, sum| {
             if is_billed(&key) {
@@ -98,8 +99,8 @@ pub fn draft(db: &Connection, site: &Site, month: Month) -> Result<Draft> {
 /// With the providers that come first in any of the month's slots.
 struct Cluster {
     name: String,
-    carbon: Vec<String>,
-    price: Vec<String>,
+    carbon: Vec<Origin>,
+    price: Vec<Origin>,
 }
 
 impl Draft {
@@ -160,7 +161,7 @@ fn mean_price(key: &Key, entries: &[Entry]) -> Option<f64> {
 
 /// Names those whose figures the month's are: not the site's, where all emissions are others'.
 fn name_providers(statement: &mut Statement, entries: &[Entry], clusters: &BTreeMap<i64, Cluster>) {
-    let (mut carbon, mut price) = (BTreeSet::new(), BTreeSet::new());
+    let (mut carbon, mut price, mut named) = (BTreeSet::new(), BTreeSet::new(), BTreeSet::new());
     for (&id, cluster) in clusters {
         let kwh = |item| {
             let is_it = |key: &Key| {
@@ -173,16 +174,35 @@ fn name_providers(statement: &mut Statement, entries: &[Entry], clusters: &BTree
             [Item::ImportedEmissions, Item::SampledEmissions, Item::NoIntensity].map(kwh);
         let others = [imported, sampled, unknown].into_iter().flatten().reduce(|a, b| a + b);
         if kwh(Item::Energy) > others {
-            carbon.extend(cluster.carbon.iter().map(String::as_str));
+            carbon.extend(&cluster.carbon);
         }
-        carbon.extend(imported.map(|_| "CEEMS (imported with its jobs)"));
-        carbon.extend(sampled.map(|_| "an operator's query"));
+        named.extend(imported.map(|_| "CEEMS (imported with its jobs)".to_owned()));
+        named.extend(sampled.map(|_| "an operator's query".to_owned()));
         if kwh(Item::Electricity).or(kwh(Item::IncludedElectricity)).is_some() {
-            price.extend(cluster.price.iter().cloned());
+            price.extend(&cluster.price);
         }
     }
-    statement.emissions_providers.extend(carbon.into_iter().map(String::from));
-    statement.price_providers.extend(price);
+    named.extend(describe(carbon));
+    statement.emissions_providers.extend(named);
+    statement.price_providers.extend(describe(price));
+}
+
+/// A text for each final origin. What a provisional one adds goes into its provider's first.
+fn describe(origins: BTreeSet<&Origin>) -> impl Iterator<Item = String> {
+    let mut all: Vec<(&Origin, String)> = Vec::new();
+    for origin in origins {
+        match all.iter_mut().find(|of| origin.is_provisional && of.0.provider == origin.provider) {
+            Some((first, remarks)) => {
+                let is_new = |part: &&str| first.text.split(", ").all(|known| known != *part);
+                let news = Vec::from_iter(origin.text.split(", ").filter(is_new)).join(", ");
+                *remarks += if remarks.is_empty() { "; in part provisional" } else { "" };
+                remarks.extend((!news.is_empty()).then(|| format!(", {news}")));
+            }
+            None => all.push((origin, String::new())),
+        }
+    }
+    all.into_iter()
+        .map(|(origin, remarks)| format!("{} ({}{remarks})", origin.provider, origin.text))
 }
 
 /// The month's own lines, then the adjustments.

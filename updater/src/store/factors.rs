@@ -31,6 +31,14 @@ pub struct Pending {
     pub span: Window,
 }
 
+/// Where some of a provider's values are from.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Origin {
+    pub is_provisional: bool,
+    pub provider: String,
+    pub text: String,
+}
+
 /// A slot's factors as they were stored, and as the configuration has them now.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Change {
@@ -73,23 +81,19 @@ pub fn foreseen(db: &Connection, site: &Site, slot: Slot) -> Result<Vec<Factor>>
     Ok(site.rates(slot, &grid).into_iter().filter_map(|rate| factor(site, rate)).collect())
 }
 
-/// The providers of a kind that come first in any slot of `period`, each with its data's origin.
-pub fn providers(db: &Connection, cluster: i64, kind: Kind, period: Window) -> Result<Vec<String>> {
+/// Those of a kind that come first in any slot of `period`.
+pub fn origins(db: &Connection, cluster: i64, kind: Kind, period: Window) -> Result<Vec<Origin>> {
+    let [first, last] = [period.start, period.end - 1].map(|time| Slot::containing(time).0);
     db.all(
-        "SELECT DISTINCT providers.text || ' (' || origins.text || ')' FROM (
-             SELECT provider, origin, min(rank) FROM factors
+        "SELECT DISTINCT providers.text, origins.text, provisional FROM (
+             SELECT provider, origin, provisional, min(rank) FROM factors
              WHERE cluster = ? AND slot BETWEEN ? AND ? AND kind = ? AND value IS NOT NULL
              GROUP BY slot
          )
          CROSS JOIN names AS providers ON providers.id = provider
          CROSS JOIN names AS origins ON origins.id = origin",
-        (
-            cluster,
-            Slot::containing(period.start).0,
-            Slot::containing(period.end - 1).0,
-            <&str>::from(kind),
-        ),
-        |row| row.get(0),
+        (cluster, first, last, <&str>::from(kind)),
+        |row| Ok(Origin { provider: row.get(0)?, text: row.get(1)?, is_provisional: row.get(2)? }),
     )
 }
 

@@ -37,7 +37,7 @@ const MIGRATIONS: [&str; 3] = [
         include_str!("migrations/2/projects.sql"),
         include_str!("migrations/2/series.sql"),
     ),
-    include_str!("migrations/3/holders.sql"),
+    concat!(include_str!("migrations/3/holders.sql"), include_str!("migrations/3/surcharges.sql")),
 ];
 
 /// Keeps a second updater out.

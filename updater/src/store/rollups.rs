@@ -3,6 +3,8 @@
 //! Whatever changes a run's figures calls [`Writer::reopen`] or [`Writer::spoil_rollups`] in the
 //! same transaction.
 
+use std::sync::LazyLock;
+
 use anyhow::Result;
 use rusqlite::types::Value;
 use rusqlite::{Connection, Row, params};
@@ -13,7 +15,9 @@ use crate::accounting::{Millis, Slot, Window};
 /// The most values of one custom column that the sums of deleted runs are kept by.
 const VALUES_KEPT: i64 = 1000;
 
-const IS_ROLLED_UP: &str = "id = ?1 AND id <= (SELECT last_run FROM rollup_state)
+/// What [`place`] reads of a row of `runs`.
+const PLACE: &str = "started, max(coalesce(ended, started), started + 1), cluster, id";
+const IS_ROLLED_UP: &str = "+id <= (SELECT last_run FROM rollup_state)
     AND id NOT IN (SELECT run FROM open_runs)";
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -39,7 +43,15 @@ pub enum Grain {
 
 /// A rolled-up run, as its record stood.
 #[derive(PartialEq)]
-pub(super) struct Before(Vec<Value>, (i64, Window));
+pub(super) struct Before(Vec<Value>, Place);
+
+/// Where in the rollups a run is.
+#[derive(PartialEq)]
+struct Place {
+    run: i64,
+    cluster: i64,
+    life: Window,
+}
 
 /// The days that `period` touches, in order.
 pub fn days(db: &Connection, period: Window) -> Result<Vec<Day>> {
@@ -132,39 +144,26 @@ fn window(row: &Row) -> rusqlite::Result<Window> {
     Ok(Window { start: row.get(0)?, end: row.get(1)? })
 }
 
+fn place(row: &Row) -> rusqlite::Result<Place> {
+    Ok(Place { life: window(row)?, cluster: row.get(2)?, run: row.get(3)? })
+}
+
 impl Writer<'_> {
     /// Takes a run out of the rollups. Call it for any change that leaves its start and end.
     pub(super) fn reopen(&self, run: i64) -> Result<()> {
-        static SQL: std::sync::LazyLock<String> = std::sync::LazyLock::new(|| {
-            format!("SELECT started, ended, cluster FROM runs WHERE {IS_ROLLED_UP}")
-        });
-        let found = self.db.first(&SQL, [run], |row| Ok((row.get(2)?, window(row)?)))?;
-        found.map_or_else(|| self.spoil_running_sums_of(run), |place| self.take_out(run, place))
+        static SQL: LazyLock<String> =
+            LazyLock::new(|| format!("SELECT {PLACE} FROM runs WHERE id = ? AND {IS_ROLLED_UP}"));
+        let found = self.db.first(&SQL, [run], place)?;
+        found.map_or_else(|| self.spoil_running_sums_of(run), |place| self.take_out(vec![place]))
     }
 
     /// The same for many, at a few statements for all.
     pub(super) fn reopen_all(&self, runs: &[i64]) -> Result<()> {
-        const ROLLED_UP: &str = "FROM json_each(?) CROSS JOIN runs ON runs.id = value
-            WHERE value <= (SELECT last_run FROM rollup_state)
-              AND value NOT IN (SELECT run FROM open_runs)";
-        let runs = [serde_json::to_string(runs)?];
-        let sql = "DELETE FROM running_sums WHERE id IN (
-                       SELECT summed FROM json_each(?) CROSS JOIN open_runs ON run = value)";
-        self.execute(sql, runs.each_ref())?;
-        let sql =
-            format!("SELECT started, max(ended, started + 1), cluster {ROLLED_UP} ORDER BY 3, 1");
-        let mut lives: Vec<(i64, Window)> = self
-            .db
-            .all(&sql, runs.each_ref(), |row| Ok((row.get(2)?, window(row)?.in_whole_slots())))?;
-        lives.dedup_by(|(cluster, life), (earlier_cluster, earlier)| {
-            let touches = cluster == earlier_cluster && life.start <= earlier.end;
-            if touches {
-                earlier.end = earlier.end.max(life.end);
-            }
-            touches
-        });
-        self.execute(&format!("INSERT INTO open_runs (run) SELECT value {ROLLED_UP}"), runs)?;
-        lives.into_iter().try_for_each(|(cluster, life)| self.spoil_rollups(cluster, life))
+        self.spoil_running_sums_of_all(runs)?;
+        let sql = format!(
+            "SELECT {PLACE} FROM runs WHERE id IN (SELECT value FROM json_each(?)) AND {IS_ROLLED_UP}"
+        );
+        self.take_out(self.db.all(&sql, [serde_json::to_string(runs)?], place)?)
     }
 
     /// For a series, with the run that it had and the one that it now has.
@@ -178,30 +177,43 @@ impl Writer<'_> {
 
     /// For [`Self::reopen_if_changed`]. `None` unless the run is rolled up.
     pub(super) fn before_record(&self, run: i64) -> Result<Option<Before>> {
-        static SQL: std::sync::LazyLock<String> = std::sync::LazyLock::new(|| {
+        static SQL: LazyLock<String> = LazyLock::new(|| {
             format!(
-                "SELECT started, coalesce(ended, started - 1), cluster, suspended_ms, user,
-                    user_group, project, partition, qos, reservation, state, gpu_type, nodes, cpus,
-                    memory_bytes, gpus, scheduler_mj, scheduler_source, node_list, alias,
-                    (SELECT allocations FROM resizes WHERE run = id)
-                 FROM runs WHERE {IS_ROLLED_UP}"
+                "SELECT {PLACE}, ended, suspended_ms, user, user_group, project, partition, qos,
+                    reservation, state, gpu_type, nodes, cpus, memory_bytes, gpus, scheduler_mj,
+                    scheduler_source, node_list, alias, (SELECT allocations FROM resizes WHERE run = id)
+                 FROM runs WHERE id = ? AND {IS_ROLLED_UP}"
             )
         });
         self.db.first(&SQL, [run], |row| {
-            let columns = (3..row.as_ref().column_count()).map(|column| row.get(column));
-            Ok(Before(columns.collect::<Result<_, _>>()?, (row.get(2)?, window(row)?)))
+            let columns = (4..row.as_ref().column_count()).map(|column| row.get(column));
+            Ok(Before(columns.collect::<Result<_, _>>()?, place(row)?))
         })
     }
 
     /// Schedulers repeat their records, mostly unchanged.
     pub(super) fn reopen_if_changed(&self, run: i64, before: Before) -> Result<()> {
         let is_same = self.before_record(run)?.is_some_and(|after| after == before);
-        if is_same { Ok(()) } else { self.take_out(run, before.1) }
+        if is_same { Ok(()) } else { self.take_out(vec![before.1]) }
     }
 
-    fn take_out(&self, run: i64, (cluster, life): (i64, Window)) -> Result<()> {
-        self.execute("INSERT INTO open_runs (run) VALUES (?)", [run])?;
-        self.spoil_rollups(cluster, Window { end: life.end.max(life.start + 1), ..life })
+    fn take_out(&self, mut places: Vec<Place>) -> Result<()> {
+        self.open_runs(&Vec::from_iter(places.iter().map(|place| place.run)))?;
+        places.sort_unstable_by_key(|place| (place.cluster, place.life.start));
+        places.dedup_by(|later, earlier| {
+            let touches = later.cluster == earlier.cluster
+                && later.life.in_whole_slots().start <= earlier.life.in_whole_slots().end;
+            if touches {
+                earlier.life.end = earlier.life.end.max(later.life.end);
+            }
+            touches
+        });
+        places.into_iter().try_for_each(|place| self.spoil_rollups(place.cluster, place.life))
+    }
+
+    fn open_runs(&self, runs: &[i64]) -> Result<()> {
+        let sql = "INSERT INTO open_runs (run) SELECT value FROM json_each(?)";
+        self.execute(sql, [serde_json::to_string(runs)?])
     }
 
     /// Call it when the factors of these slots change.
@@ -243,8 +255,7 @@ impl Writer<'_> {
 
     /// Says that the runs up to `last` are rolled up, but for `open`.
     pub(crate) fn note_new_runs(&self, last: i64, open: &[i64]) -> Result<()> {
-        let sql = "INSERT INTO open_runs (run) SELECT value FROM json_each(?)";
-        self.execute(sql, [serde_json::to_string(open)?])?;
+        self.open_runs(open)?;
         self.execute("UPDATE rollup_state SET last_run = ?", [last])
     }
 

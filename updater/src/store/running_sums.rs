@@ -75,6 +75,12 @@ impl Writer<'_> {
         self.execute(sql, [run])
     }
 
+    pub(super) fn spoil_running_sums_of_all(&self, runs: &[i64]) -> Result<()> {
+        let sql = "DELETE FROM running_sums WHERE id IN (
+                       SELECT summed FROM json_each(?) CROSS JOIN open_runs ON run = value)";
+        self.execute(sql, [serde_json::to_string(runs)?])
+    }
+
     /// Takes a run off the open ones, as it is rolled up or deleted.
     pub(super) fn close_run(&self, run: i64) -> Result<()> {
         self.spoil_running_sums_of(run)?;

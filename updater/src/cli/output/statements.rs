@@ -7,6 +7,7 @@ use anyhow::Result;
 use super::{OutputFlags, write_json};
 use crate::queries::Reason;
 use crate::statements::{Line, Shown, Statement, text};
+use crate::tariffs::Item;
 use crate::text::cell::Measure::Number;
 use crate::text::cell::{Cell, Heading};
 use crate::text::table::Align::{Left, Right};
@@ -129,7 +130,12 @@ fn entries(statement: &Statement) -> Vec<Entry> {
         Entry {
             month_of_use: line.month.to_string(),
             cluster: line.cluster_id.clone(),
-            rule,
+            // A closed statement's rows never change, and their kind says what is not charged.
+            rule: if line.reason.item == Item::IncludedElectricity {
+                "at cost".into()
+            } else {
+                rule
+            },
             rate: *rate,
             amount: line.amount.parse().ok(),
             currency: currency.to_string(),
@@ -158,4 +164,23 @@ fn entries(statement: &Statement) -> Vec<Entry> {
         notes.map(|note| counted("note", &text::note(note), Some(note.quantity), &note.unit)),
     );
     entries
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_statement_that_was_closed_earlier_keeps_its_rows() {
+        let frozen = r#"{"number": 1, "site": "s", "project": "lab", "month": "2026-01",
+            "period_start": "", "period_end": "", "closed_at": "", "runs": 1, "energy_kwh": null,
+            "emissions_gms": null, "lines": [], "totals": [], "notes": [], "forced": false,
+            "not_charged": [{"month": "2026-01", "adjustment": false, "cluster_id": "hpc",
+                "item": "included_electricity", "quantity": 7.5, "unit": "kWh", "currency": "EUR",
+                "amount": "1.09", "amount_minor": 109}]}"#;
+        let mut out = Vec::new();
+        write_csv(&mut out, [&serde_json::from_str(frozen).unwrap()].into_iter()).unwrap();
+        let row = r#""1","2026-01","s","lab","not charged","2026-01","hpc","electricity","at cost",7.5,"kWh",,1.09,"EUR""#;
+        assert_eq!(String::from_utf8(out).unwrap().lines().last(), Some(row));
+    }
 }

@@ -138,7 +138,8 @@ fn a_zipped_answer_is_read_and_a_foreign_currency_needs_a_rate() {
     updater.site = site(", exchange_rate: 0.25");
     updater.update("2026-01-15T12:01");
     assert_near(cost(&updater.job()), 0.2 * 0.25 + 0.05);
-    let origin = "ENTSO-E, day-ahead FR, converted from PLN at 0.25, plus 0.05 a kWh";
+    let origin =
+        "ENTSO-E, day-ahead FR, converted from PLN at 0.25, including a surcharge of 0.05 a kWh";
     assert!(origins(&updater.job()).contains(&origin));
 }
 

@@ -2,6 +2,8 @@
 
 mod cells;
 pub(super) mod filter;
+#[cfg(test)]
+mod tests;
 
 use std::io::{BufWriter, Read, Seek, Write};
 

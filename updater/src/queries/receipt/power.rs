@@ -80,13 +80,11 @@ type Stretches = Vec<(Window, Option<SlotEnergy>)>;
 
 fn by_slot(run: &Explanation, nodes: &[NodeSeries]) -> Stretches {
     let life = Window { start: run.unit.started_at_ts, end: run.unit.counted_until };
-    let is_counted_only = run.unit.it_energy_kwh.keys().all(|source| {
-        nodes.iter().any(|node| {
-            source
-                .parse()
-                .is_ok_and(|source| node.series.counters.get(Counter::Energy(source)).is_some())
-        })
-    });
+    // The scheduler's figure can go by the name of a meter that also counted.
+    let energy =
+        |node: &NodeSeries| node.series.counters.sum(|of| matches!(of, Counter::Energy(_)));
+    let all: i64 = run.unit.it_energy_kwh.values().map(|&kwh| millijoules(kwh)).sum();
+    let is_counted_only = all <= nodes.iter().filter_map(energy).sum();
     let read = extent(nodes.iter().map(counted_time)).filter(|_| is_counted_only).unwrap_or(life);
     let mut stretches = Stretches::new();
     for slot in &run.slots {

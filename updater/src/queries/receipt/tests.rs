@@ -94,3 +94,29 @@ fn live_counters_add_only_what_the_books_lack_and_nothing_from_before_them() {
         assert_eq!((nodes.len(), slots), (1, expected.into()));
     }
 }
+
+#[test]
+fn the_curve_has_the_time_before_the_counters_if_another_figure_fills_it() {
+    let mut nodes = Vec::new();
+    node_series::bring_up_to(&mut nodes, &trace(&[15]), 0);
+    // The node counted 25 Wh, from minute 20 to minute 30.
+    (nodes[0].series.started, nodes[0].series.read_until) = (20 * MINUTE, 30 * MINUTE);
+    let slot = |minute: Millis, kwh: f64| json!({"start_ts": minute * MINUTE, "host_it_kwh": kwh, "gpu_it_kwh": 0, "energy_kwh": kwh, "factors": []});
+    let (early, late) = (slot(0, 0.05), slot(15, 0.025));
+    let whole = [(0, 15, Some(200.0)), (15, 30, Some(100.0))];
+    for (sources, slots, expected) in [
+        (json!({"rapl": 0.025}), json!([late]), &[(20, 30, Some(150.0))][..]),
+        (json!({"rapl": 0.025, "imported": 0.05}), json!([early, late]), &whole),
+        // The scheduler's figure is from the same meter.
+        (json!({"rapl": 0.075}), json!([early, late]), &whole),
+    ] {
+        let run = json!({
+            "it_energy_kwh": sources, "slots": slots, "suspended_seconds": 0, "allocations": [], "nodes": [],
+        });
+        let mut run: Explanation = serde_json::from_value(run).unwrap();
+        run.unit.counted_until = 30 * MINUTE;
+        let points = power::curve(&run, &nodes, &[]);
+        let found = points.iter().map(|it| (it.start_ts / MINUTE, it.end_ts / MINUTE, it.watts()));
+        assert_eq!(Vec::from_iter(found), expected, "{sources}");
+    }
+}

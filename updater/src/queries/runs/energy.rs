@@ -162,3 +162,41 @@ fn spread(amount: Millijoules, time: Window) -> impl Iterator<Item = (Slot, Mill
     let priced = Window { start: time.start.max(time.end - PRICED_AT_MOST), ..time };
     priced.spread(amount, priced.start - 1)
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::accounting::DAY;
+    use crate::queries::runs::Books;
+    use crate::tariffs::Subject;
+
+    #[test]
+    fn an_absurd_imported_span_keeps_its_energy_in_the_slots_that_are_priced() {
+        let life = Window { start: 0, end: 20_000 * DAY };
+        let books = Books { id: 1, name: "hpc".into(), manager: "slurm".into(), since: life.end };
+        let record = Record {
+            id: 1,
+            books: books.into(),
+            known_until: None,
+            start: life.start,
+            end: Some(life.end),
+            suspended: 0,
+            held: <_>::default(),
+            resizes: <_>::default(),
+            nodes: String::new(),
+            subject: Subject::new(<_>::default()).into(),
+            reported_energy: None,
+            imported: Some(life),
+            enhanced: <_>::default(),
+            details: <_>::default(),
+        };
+        let figure = Figure { value: 5.0, weight_ms: life.length() };
+        let samples = [(Field::TotalCpuEnergyUsageKwh, [("total".into(), figure)].into())].into();
+        let stand_ins =
+            StandIns { record: &record, samples: &samples, life, has_lost_readings: false };
+        let Energy { slots, .. } =
+            Energy::of(&mut Counted::default(), <_>::default(), stand_ins, |_| Ok(1.0)).unwrap();
+        assert_eq!(slots.keys().next(), Some(&Slot::containing(life.end - PRICED_AT_MOST)));
+        assert_eq!(slots.values().map(|it| it.total()).sum::<i64>(), millijoules(5.0));
+    }
+}

@@ -97,7 +97,12 @@ fn ceiling(rank: Rank) -> String {
     );
     match rank {
         Rank::Energy | Rank::Waste | Rank::Cost => by_energy,
-        Rank::Emissions => format!("{by_energy} + {}", sampled(Field::EMISSIONS)),
+        // Beside given emissions, a component's own are by the intensities of the whole run.
+        Rank::Emissions => format!(
+            "iif((started < ?1 OR ended > ?2) AND EXISTS (SELECT 1 FROM sampled WHERE sampled.run = runs.id),
+                 NULL, {by_energy} + {})",
+            sampled(Field::EMISSIONS)
+        ),
         Rank::CpuHours => held("cpus"),
         Rank::GpuHours => held("gpus"),
         Rank::Charge => "?3".to_owned(),

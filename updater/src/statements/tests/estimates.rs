@@ -102,3 +102,32 @@ fn the_balance_tells_the_time_that_is_from_samples() {
         [(3000, 2000)]
     );
 }
+
+#[test]
+fn a_provider_is_named_once_with_what_is_provisional_and_its_surcharge() {
+    let mut books = Books::new(json!([]));
+    books.add_measured(&run(1, "lab", at("01-31T12:00"), 1), 1.0);
+    books.settings["sites"][0]["price"][0]["surcharge"] = 0.08.into();
+    books.recompute(<_>::default()).unwrap();
+    let change = |sql: &str| {
+        books.store().write(|writer| Ok(writer.connection().execute_batch(sql)?)).unwrap();
+    };
+    let providers = || {
+        let statement = books.dry_run("01").statements.remove(0);
+        [statement.emissions_providers, statement.price_providers].concat()
+    };
+    let price = "fixed (fixed in the configuration, including a surcharge of 0.08 a kWh)";
+    assert_eq!(providers(), ["fixed (fixed in the configuration)", price]);
+
+    // As layout 2 has it.
+    change("UPDATE names SET text = replace(text, 'including a surcharge of', 'plus')");
+    assert_ne!(providers()[1], price);
+    change(include_str!("../../store/migrations/3/surcharges.sql"));
+    change(
+        "INSERT INTO names (text) VALUES ('fixed in the configuration, last known value');
+         UPDATE factors SET provisional = 1, origin = (SELECT max(id) FROM names)
+         WHERE kind = 'carbon' AND slot % 2",
+    );
+    let carbon = "fixed (fixed in the configuration; in part provisional, last known value)";
+    assert_eq!(providers(), [carbon, price]);
+}

@@ -211,3 +211,42 @@ fn a_projects_list_has_the_runs_that_an_enhancer_moved_into_it() {
     books.add(&[run(1, "cy", at("03-27T10:00"), HOUR)]);
     assert_eq!(["a", "b"].map(listed), [1, 1]);
 }
+
+#[test]
+fn a_ceiling_holds_for_emissions_that_are_shared_with_dirtier_hours() {
+    use crate::sampling::{Field, Figure};
+    use crate::store::sampled::Sample;
+
+    let mut books = Books::new();
+    let life = Window { start: at("03-27T10:00"), end: at("03-27T12:00") };
+    books.add(&[run(1, "ann", life.start, life.length())]);
+    books.write_to(1, |writer, run| {
+        let kind = crate::store::tasks::Kind::Import;
+        let task = writer.task((1, "", kind), 0, crate::accounting::Slot(0))?.id;
+        for (field, sub_name) in
+            [(Field::TotalGpuEnergyUsageKwh, "total"), (Field::TotalCpuEmissionsGms, "fixed_total")]
+        {
+            let figure = Figure { value: 8.0, weight_ms: life.length() };
+            writer.merge_sample(task, Sample { run, field, sub_name, figure }, false)?;
+        }
+        writer.mark_imported(run, life)
+    });
+    books.update(0);
+    assert_eq!(
+        books.number("SELECT last_run - (SELECT count(*) FROM open_runs) FROM rollup_state"),
+        1
+    );
+    let sql = "UPDATE factors SET value = 900 WHERE kind = 'carbon' AND slot * 900000 < ?";
+    books.write(|writer| Ok(writer.connection().execute(sql, [at("03-27T10:45")]).map(drop)?));
+
+    let (db, asked) = (books.db(), question(Window { start: life.start + HOUR, ..life }, ""));
+    let grams = top_jobs(&db, ADMIN, &asked, Rank::Emissions, 1).unwrap().rows[0].emissions_gms;
+    assert_near(grams, (8.0 + 3.0 * 900.0 + 5.0 * 40.0) / 2.0);
+    let (sieve, mut found) = (sieve::Sieve::new(&db, ADMIN, &asked).unwrap(), None);
+    let take = |_, ceiling| {
+        found = Some(ceiling);
+        Ok(())
+    };
+    ceilings::each(&db, &sieve, asked.period, Rank::Emissions, take).unwrap();
+    assert!(found >= grams, "{found:?}");
+}
