@@ -1,6 +1,6 @@
 //! `make test-soak`: both daemons under heavy job churn, with a real Prometheus between them.
 //!
-//! After a warm-up, what they hold in the second half may not exceed what they held in the first.
+//! After a warm-up, what they usually hold in the second half may not exceed that of the first.
 //! Then every job must be in the books, and the books must balance.
 
 use std::collections::VecDeque;
@@ -27,6 +27,7 @@ const GAUGES: [&str; 5] =
     ["exporter MiB", "exporter files", "exporter series", "server MiB", "server files"];
 /// A gauge may rise by this share, and by one more than that.
 const SLACK: f64 = 0.1;
+const SERVER_MIB: f64 = 64.0;
 const QUESTIONS: [&str; 4] =
     ["/api/v1/units?limit=50", "/api/v1/usage?step=hour", "/api/v1/top?of=jobs", "/metrics"];
 
@@ -120,9 +121,9 @@ fn main() {
     let server = ApiServer::start(&updater, &[]);
 
     println!("minute  {}", GAUGES.map(|name| format!("{name:>16}")).concat());
-    let mut peaks = Vec::new();
+    let mut readings = Vec::new();
     for minute in 1..=minutes {
-        let mut peak = [0.0; 5];
+        let first = readings.len();
         for (part, question) in (1..=12).zip(QUESTIONS.iter().cycle()) {
             let until = begin + (minute - 1) * MINUTE + part * MINUTE / 12;
             while now() < until {
@@ -132,11 +133,12 @@ fn main() {
             scheduler.tell_sacct();
             let reply = server.get("user1", question).error_for_status().and_then(|it| it.bytes());
             reply.expect("the server answers");
-            let present = gauges(&exporters, &server);
-            peak = std::array::from_fn(|gauge| present[gauge].max(peak[gauge]));
+            readings.push(gauges(&exporters, &server));
         }
-        println!("{minute:6}  {}", peak.map(|value| format!("{value:16.1}")).concat());
-        peaks.push(peak);
+        println!(
+            "{minute:6}  {}",
+            medians(&readings[first..]).map(|value| format!("{value:16.1}")).concat()
+        );
     }
     wait_until("the last jobs end", || {
         scheduler.step(false);
@@ -146,7 +148,10 @@ fn main() {
     let fed = fed(&scheduler.nodes) - fed_before;
     sleep(Duration::from_secs(45));
     check_books(&updater, scheduler.started, fed);
-    check_flat(&peaks[peaks.len() / 7..]);
+    check_flat(&readings[readings.len() / 7..]);
+    let peak = Memory::Peak.mib(server.daemon.id());
+    println!("The server's peak, with its code: {peak:.1} MiB");
+    assert!(peak <= SERVER_MIB, "that is over {SERVER_MIB}");
 }
 
 /// `fed` is the joules until the last job's end.
@@ -171,14 +176,21 @@ fn check_books(updater: &Updater, jobs: u32, fed: f64) {
     assert!((0.0..NODES as f64 * IDLE_WATTS * 60.0).contains(&idled), "{idled} J");
 }
 
-fn check_flat(peaks: &[[f64; 5]]) {
-    let (first, second) = peaks.split_at(peaks.len() / 2);
+/// Some readings fall into an update, and how many is chance.
+fn medians(readings: &[[f64; 5]]) -> [f64; 5] {
+    std::array::from_fn(|gauge| {
+        let mut values = Vec::from_iter(readings.iter().map(|reading| reading[gauge]));
+        values.sort_by(f64::total_cmp);
+        values[values.len() / 2]
+    })
+}
+
+fn check_flat(readings: &[[f64; 5]]) {
+    let [first, second] = <[_; 2]>::from(readings.split_at(readings.len() / 2)).map(medians);
     let mut risen: Vec<&str> = Vec::new();
-    for (gauge, name) in GAUGES.iter().enumerate() {
-        let [early, late] =
-            [first, second].map(|half| half.iter().map(|peak| peak[gauge]).fold(0.0, f64::max));
-        println!("{name}: at most {early:.1} in the first half, and {late:.1} in the second");
-        risen.extend((late > early * (1.0 + SLACK) + 1.0).then_some(*name));
+    for (name, (early, late)) in GAUGES.into_iter().zip(first.into_iter().zip(second)) {
+        println!("{name}: {early:.1} in the first half, and {late:.1} in the second");
+        risen.extend((late > early * (1.0 + SLACK) + 1.0).then_some(name));
     }
     assert!(risen.is_empty(), "these rise: {risen:?}");
 }

@@ -28,14 +28,20 @@ impl Client {
         among: Option<&[Millis]>,
         mut each: impl FnMut(&Labels, f64) -> Result<()>,
     ) -> Result<()> {
-        let queries = match self.shortcut(window, among)? {
+        let queries = match self.shortcut(window, among, &mut each)? {
             Some(shortcut) => shortcut.queries(names, among, window.end % HOUR == 0),
             None => vec![last_values(names, among, window)],
         };
         queries.iter().try_for_each(|query| self.query(query, window.end, &mut each))
     }
 
-    fn shortcut(&self, window: Window, among: Option<&[Millis]>) -> Result<Option<Shortcut>> {
+    /// `take_end` gets the ends of the runs that it finds finished.
+    fn shortcut(
+        &self,
+        window: Window,
+        among: Option<&[Millis]>,
+        mut take_end: impl FnMut(&Labels, f64) -> Result<()>,
+    ) -> Result<Option<Shortcut>> {
         // A subquery's steps fall on whole minutes.
         if window != Slot::containing(window.start).window() {
             return Ok(None);
@@ -58,9 +64,9 @@ impl Client {
         }
         let mut finished = BTreeSet::new();
         let query = last_values(&[series::UNIT_END], Some(&steady), window);
-        self.query(&query, window.end, |labels, _| {
+        self.query(&query, window.end, |labels, end| {
             finished.insert(number(labels, "started"));
-            Ok(())
+            take_end(labels, end)
         })?;
         let finished: Option<Vec<Millis>> = finished.into_iter().collect();
         let finished = finished.filter(|finished| finished.len() <= MAX_FINISHED);
@@ -79,22 +85,24 @@ struct Shortcut {
 impl Shortcut {
     fn queries(&self, names: &[&str], among: Option<&[Millis]>, with_peaks: bool) -> Vec<String> {
         let mut queries = Vec::new();
-        let mut over_slot = |matchers: &str| queries.push(last_over(names, matchers, Slot::LENGTH));
+        let mut over_slot =
+            |names: &[&str], matchers: &str| queries.push(last_over(names, matchers, Slot::LENGTH));
         match among {
-            None => over_slot(&matcher("epoch!~", &self.steady)),
+            None => over_slot(names, &matcher("epoch!~", &self.steady)),
             Some(among) => {
                 let mut others = among.to_vec();
                 others.retain(|epoch| !self.steady.contains(epoch));
                 if !others.is_empty() {
-                    over_slot(&of_epochs(Some(&others)));
+                    over_slot(names, &of_epochs(Some(&others)));
                 }
             }
         }
         let steady = of_epochs(Some(&self.steady));
-        if !self.finished.is_empty() {
-            over_slot(&(steady.clone() + &matcher("started=~", &self.finished)));
-        }
         let mut names = names.to_vec();
+        names.retain(|&name| name != series::UNIT_END);
+        if !self.finished.is_empty() {
+            over_slot(&names, &(steady.clone() + &matcher("started=~", &self.finished)));
+        }
         names.retain(|&name| with_peaks || name != series::UNIT_MEMORY_PEAK);
         // This repeats the runs that have just finished. To leave them out, Prometheus 2 would try a
         // pattern on every start that it holds, for each batch.

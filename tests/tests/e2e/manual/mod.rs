@@ -2,6 +2,7 @@
 
 mod examples;
 mod keys;
+mod layers;
 mod links;
 mod pages;
 mod pbs;

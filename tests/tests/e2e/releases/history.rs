@@ -3,6 +3,9 @@
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
 
+use joulebook::accounting::timestamp;
+use joulebook::sources::{Holder, Kind, Run};
+use joulebook::store::{Store, Writer};
 use joulebook_common::series::{UNIT_CPU, UNIT_CUSTOM};
 use joulebook_tests::ceems_database::CeemsDatabase;
 use joulebook_tests::ceems_node::CeemsNode;
@@ -100,11 +103,30 @@ pub fn live() -> Updater {
     for month in ["2026-01", "2026-02", "2026-03"] {
         ask(&updater, END, &format!("close --force --month {month}"));
     }
+    add_machine(&updater, at(5));
     let mut config = config(&prometheus, &march);
     config["server"]["data"]["retention_period"] = json!("30d");
     updater.configure(&config);
     ask(&updater, END, "update");
     updater
+}
+
+/// As OpenStack's source would store it.
+fn add_machine(updater: &Updater, start: Millis) {
+    let machine = Run {
+        id: "0d1e7c3a-5b2f-4c6d-8e9f-a0b1c2d3e4f5".into(),
+        project: "physics".into(),
+        holders: vec![Holder { kind: Kind::Project, name: "physics".into(), id: "7f3a".into() }],
+        start: timestamp(start),
+        end: Some(timestamp(start + 20 * MINUTE)),
+        ..Run::default()
+    };
+    let store = Store::open(updater.database().parent().unwrap()).unwrap();
+    let put = |writer: &mut Writer| {
+        let cloud = writer.add_cluster("cloud", "openstack", start)?;
+        writer.put_runs(cloud, &[machine])
+    };
+    store.write(put).unwrap();
 }
 
 fn config(prometheus: &Prometheus, cluster: &Cluster) -> Value {
