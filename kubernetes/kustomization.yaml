@@ -9,4 +9,4 @@ images:
   # Name the image that you built from the Containerfile.
   - name: joulebook-exporter
     newName: registry.example.org/joulebook-exporter
-    newTag: 0.1.0
+    newTag: 0.2.0

@@ -10,6 +10,17 @@ pub fn use_one_arena() {
     }
 }
 
+/// Or each thread's arena learns to keep as much as the largest buffer that it once had.
+#[allow(unsafe_code)]
+pub fn keep_little_in_reserve() {
+    #[cfg(target_env = "gnu")]
+    // SAFETY: it takes no pointer, and only changes when free memory is given back.
+    unsafe {
+        libc::mallopt(libc::M_TRIM_THRESHOLD, 256 << 10);
+        libc::mallopt(libc::M_MMAP_THRESHOLD, 1 << 20);
+    }
+}
+
 #[allow(unsafe_code)]
 pub fn return_free_pages() {
     #[cfg(target_env = "gnu")]

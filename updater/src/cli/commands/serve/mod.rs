@@ -50,6 +50,7 @@ pub fn run(flags: &Flags) -> Result<ExitCode> {
     let mut config = flags.config.load()?;
     flags.api.apply(&mut config.api);
     allow_more_files()?;
+    joulebook_common::heap::keep_little_in_reserve();
     let mut server = WebServer::bind(&flags.web, DEFAULT_ADDRESS)?;
     let gate = Gate::bind(&config.gate, &flags.web)?;
     let service = Service::start(&config)?;
