@@ -76,8 +76,7 @@ impl Claim {
 
     fn span_within(&self, free: Window) -> Option<Span> {
         let lives = self.own.iter().filter_map(|run| overlap(run.life, free));
-        let running =
-            lives.reduce(|a, b| Window { start: a.start.min(b.start), end: a.end.max(b.end) })?;
+        let running = lives.reduce(Window::spanning)?;
         let margins = Window { start: running.start - TOLERANCE, end: running.end + TOLERANCE };
         Some(Span { allowed: overlap(margins, free)?, running })
     }

@@ -270,7 +270,7 @@ fn nodes(db: &Connection, period: Window) -> Result<(Vec<Node>, Ledgers)> {
                 nodes.len() - 1
             });
             let all = &mut nodes[index].known;
-            *all = Window { start: all.start.min(known.start), end: all.end.max(known.end) };
+            *all = all.spanning(known);
             ledgers.insert(row.get(0)?, Ledger { node: index, is_sampled });
             Ok(())
         },

@@ -88,10 +88,7 @@ fn in_batches(
 
 /// Runs `step`, in a transaction each time, for as long as it says that there is more.
 fn repeat(store: &Store, mut step: impl FnMut(&Writer) -> Result<bool>) -> Result<()> {
-    while store.write(|writer| step(writer))? {
-        // The lock is not fair, and updates are waiting for it.
-        std::thread::sleep(std::time::Duration::from_millis(1));
-    }
+    while store.write(|writer| step(writer))? {}
     Ok(())
 }
 

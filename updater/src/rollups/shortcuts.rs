@@ -43,7 +43,7 @@ pub fn sum_open_runs(writer: &Writer, runs: &[i64]) -> Result<()> {
             let (own, day) = (run.extent(), run.life.start.div_euclid(DAY));
             let group = groups.entry((run.cluster, run.is_steady.then_some(day)));
             let (extent, runs, all) = group.or_insert_with(|| (own, Vec::new(), Map::default()));
-            *extent = Window { start: extent.start.min(own.start), end: extent.end.max(own.end) };
+            *extent = extent.spanning(own);
             runs.push(run.id);
             if run.is_steady {
                 run.add_to(all.entry(run.key).or_default(), Window::EVER, true);

@@ -232,10 +232,7 @@ impl Writer<'_> {
         self.spoil_running_sums_in(cluster, period)?;
         let values = [cluster, period.start, period.end];
         let touched = self.db.all(&format!("SELECT since, until {TOUCHED}"), values, window)?;
-        let merged = touched.iter().fold(period, |all, one| Window {
-            start: all.start.min(one.start),
-            end: all.end.max(one.end),
-        });
+        let merged = touched.iter().copied().fold(period, Window::spanning);
         if touched == [merged] {
             return Ok(());
         }

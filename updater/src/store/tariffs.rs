@@ -1,9 +1,10 @@
 //! Tariffs' versions, and when each holds for a cluster. Charges are worked out from these on reading.
 
 use std::collections::BTreeMap;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 
 use anyhow::{Context, Result};
+use parking_lot::Mutex;
 use rusqlite::{Connection, params};
 
 use super::{Select, Writer, statements};
@@ -16,7 +17,7 @@ pub fn version(db: &Connection, id: i64) -> Result<Version> {
     static PARSED: Mutex<BTreeMap<String, Arc<Tariff>>> = Mutex::new(BTreeMap::new());
     let sql = "SELECT definition FROM tariffs WHERE id = ?";
     let definition: String = db.first(sql, [id], |row| row.get(0))?.context("a tariff is gone")?;
-    let mut parsed = PARSED.lock().unwrap_or_else(PoisonError::into_inner);
+    let mut parsed = PARSED.lock();
     if let Some(tariff) = parsed.get(&definition) {
         return Ok(Version { id, tariff: tariff.clone() });
     }

@@ -7,10 +7,10 @@ mod schedule;
 mod usage;
 
 use std::collections::BTreeMap;
-use std::sync::{Mutex, PoisonError};
 
 pub use money::{Amount, Currency, Quantity, Rate, Sum, UNIT, units};
 pub use month::{Calendar, Month};
+use parking_lot::Mutex;
 pub use pattern::Pattern;
 pub use schedule::{Schedule, Version};
 use serde::{Deserialize, Serialize};
@@ -236,7 +236,7 @@ impl Subject {
     }
 
     fn terms(&self, version: &Version) -> Terms {
-        let mut known = self.terms.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut known = self.terms.lock();
         let found = known.iter().find(|(id, _)| *id == version.id).map(|&(_, terms)| terms);
         found.unwrap_or_else(|| {
             let terms = version.tariff.terms(self);

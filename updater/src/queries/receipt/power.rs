@@ -190,7 +190,7 @@ fn counted_time(node: &NodeSeries) -> Window {
 }
 
 fn extent(times: impl Iterator<Item = Window>) -> Option<Window> {
-    times.reduce(|a, b| Window { start: a.start.min(b.start), end: a.end.max(b.end) })
+    times.reduce(Window::spanning)
 }
 
 fn within(slot: Slot, time: Window) -> Window {

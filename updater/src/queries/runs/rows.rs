@@ -66,6 +66,7 @@ pub(super) struct Rows<'a> {
     clusters: Map<i64, (Arc<Books>, Option<Millis>)>,
     subjects: Map<(i64, [u32; 6]), Arc<Subject>>,
     // A column costs even where it is null, so only those that can matter are read.
+    has_aliases: bool,
     has_imports: bool,
     pub has_enhancers: bool,
     pub has_details: bool,
@@ -144,6 +145,9 @@ impl<'a> Rows<'a> {
             names: Names::new(db),
             clusters: clusters.into_iter().collect(),
             subjects: Map::default(),
+            has_aliases: db
+                .first("SELECT 1 FROM runs WHERE alias IS NOT NULL", [], |_| Ok(()))?
+                .is_some(),
             has_imports: imported::is_in_use(db)?,
             has_enhancers: enhanced::is_in_use(db)?,
             has_details: false,
@@ -177,6 +181,8 @@ impl<'a> Rows<'a> {
                 billing, exit_code";
             columns += &changeable(&["user", "user_group", "name", "workdir"]);
         }
+        // For a list, SQLite builds a table at each run.
+        let job_ids = if self.has_aliases { "IN (runs.job_id, alias)" } else { "= runs.job_id" };
         let listed = "json_each(?1) AS listed CROSS JOIN runs ON runs.id = listed.value";
         let (runs, days, condition) = match which {
             Which::Listed(_) => (listed, "", "1"),
@@ -196,7 +202,7 @@ impl<'a> Rows<'a> {
                 cluster, runs.started, runs.ended, suspended_ms, nodes, cpus, gpus, memory_bytes,
                 allocations, node_list, scheduler_mj, scheduler_source {columns}
              FROM {runs} LEFT JOIN resizes ON resizes.run = runs.id {joins}
-             LEFT JOIN series ON series.job_id IN (runs.job_id, alias) AND series.run = runs.id
+             LEFT JOIN series ON series.job_id {job_ids} AND series.run = runs.id
              LEFT JOIN ledgers ON ledgers.id = ledger
              LEFT JOIN series_days ON series_days.series = series.id {days}
              WHERE {condition}"
