@@ -197,7 +197,8 @@ impl Meters {
     /// The idle floor to assume for `source` until one is learned.
     pub fn modelled_floor(&self, source: Source) -> Watts {
         match source {
-            Source::Rapl | Source::Model => self.model.idle(),
+            Source::Rapl => self.model.idle(),
+            Source::Model => Watts(self.model.idle().0 + self.selection.above_model().0),
             _ => Watts(
                 self.model.idle().0 + self.selection.above_rapl().unwrap_or(REST_OF_A_SERVER).0,
             ),

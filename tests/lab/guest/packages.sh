@@ -56,11 +56,13 @@ sleep 35
 
 # check_receipt JOB SHARE: as its user, against that share of the BMC's watts.
 check_receipt() {
-  local receipt joules seconds euros
+  local receipt joules measured seconds euros
   receipt=$(as alice joulebook job "$1" --json) || fail "alice gets no receipt"
-  read -r joules seconds euros < <(jq -r '.[0] | [([.nodes[].it_energy_kwh.ipmi] | add) * 3.6e6,
+  read -r joules measured seconds euros < <(jq -r '.[0] | [([.nodes[].it_energy_kwh[]] | add) * 3.6e6, .measured_coverage,
     .total_time_seconds.walltime, .total_cost.electricity] | @tsv' <<<"$receipt")
   say "job $1: $joules J in $seconds s, for $euros EUR"
+  # The rest is the time that the exporter was down, which on a busy host is many seconds.
+  holds "$measured > 0.75" || fail "$receipt"
   # Slurm counts whole seconds, and an emulated node takes a few to make a cgroup.
   holds "($joules / ($WATTS * $2) - $seconds) ^ 2 < (4 + 0.02 * $seconds) ^ 2" || fail "$receipt"
   holds "($euros / ($joules / 3.6e6 * 1.5 * 0.2) - 1) ^ 2 < 0.02 ^ 2" || fail "$receipt"

@@ -140,6 +140,12 @@ impl Checks {
         }
     }
 
+    /// The last stretch that the meter covered, unless it was not to be believed then.
+    pub fn latest(&self) -> Option<Window> {
+        let is_believed = !self.is_suspect() && self.misfit().is_none();
+        Some(self.last + self.open).filter(|seen| is_believed && !seen.length.is_zero())
+    }
+
     pub fn varies(&self) -> bool {
         self.constant_since.is_none()
     }

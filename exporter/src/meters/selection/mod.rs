@@ -62,6 +62,8 @@ pub struct Selection {
     /// The node meter last in use, and what it read above RAPL.
     relation: Option<(Source, Watts)>,
     totals: BTreeMap<(Source, Role), Microjoules>,
+    #[serde(skip)]
+    above_model: Watts,
 }
 
 /// What is known of one node meter.
@@ -88,6 +90,10 @@ impl Selection {
                     Standing::SeveralNodes | Standing::GpusUnknown
                 )
         });
+
+        let away = readings.nodes.iter().filter(|(_, energy)| energy.is_none());
+        let beyond = away.filter_map(|&(source, _)| self.beyond_the_parts(source, rules));
+        self.above_model = Watts(beyond.fold(0.0, f64::max));
 
         let covering =
             readings.nodes.iter().filter_map(|&(source, energy)| Some((source, energy?)));
@@ -138,6 +144,13 @@ impl Selection {
         }
     }
 
+    /// The watts that a meter which has been in use last read above the CPUs and GPUs.
+    fn beyond_the_parts(&self, source: Source, rules: Rules) -> Option<f64> {
+        let track = self.tracks.get(&source).filter(|track| track.metered > Microjoules::ZERO)?;
+        let [meter, cpu, gpu] = track.checks.latest()?.watts();
+        Some(meter - cpu - if self.includes_gpus(source, rules) == Some(true) { gpu } else { 0.0 })
+    }
+
     fn book_node(
         &mut self,
         source: Source,
@@ -170,7 +183,10 @@ impl Selection {
     fn book_parts(&mut self, readings: &Readings) -> Option<(Source, Microjoules)> {
         let (source, booked, own) = match (readings.rapl, self.relation) {
             (Counted::Gap, _) => return None,
-            (Counted::Unavailable, _) => (Source::Model, readings.model, readings.model),
+            (Counted::Unavailable, _) => {
+                let whole = readings.model + self.above_model.over(readings.elapsed);
+                (Source::Model, whole, whole)
+            }
             (Counted::Energy { total, .. }, None) => (Source::Rapl, total, readings.rapl_rise),
             (Counted::Energy { total, .. }, Some((_, above))) => {
                 let rest = above.over(readings.elapsed);
@@ -221,6 +237,11 @@ impl Selection {
     /// What the node draws beside its CPUs, DRAM and GPUs.
     pub fn above_rapl(&self) -> Option<Watts> {
         self.relation.map(|(_, watts)| watts)
+    }
+
+    /// What is added to the model while a node meter is away.
+    pub fn above_model(&self) -> Watts {
+        self.above_model
     }
 
     pub fn totals(&self) -> impl Iterator<Item = (Source, Role, Microjoules)> {

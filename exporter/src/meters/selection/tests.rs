@@ -91,9 +91,20 @@ fn the_widest_meter_is_used_and_each_failure_steps_down() {
     node.restart();
     assert_eq!(node.hold(30, power), (Source::RaplScaled, 450.0));
     power.rapl = None;
-    assert_eq!(node.hold(30, power), (Source::Model, 80.0));
+    assert_eq!(node.hold(30, power), (Source::Model, 300.0));
     power.redfish = Some(500.0);
     assert_eq!(node.hold(30, power), (Source::Redfish, 500.0));
+}
+
+#[test]
+fn without_rapl_the_model_keeps_the_level_of_a_meter_that_is_away() {
+    let mut node =
+        Node { rules: Rules { includes_gpus: Some(true), ..<_>::default() }, ..<_>::default() };
+    let power = |ipmi| Power { ipmi, gpu: 150.0, ..Power::default() };
+    assert_eq!(node.hold(30, power(None)), (Source::Model, 80.0));
+    assert_eq!(node.hold(30, power(Some(450.0))).0, Source::Ipmi);
+    node.restart();
+    assert_eq!(node.hold(30, power(None)), (Source::Model, 300.0));
 }
 
 #[test]
